@@ -1,0 +1,1 @@
+//! Runnable RDMA programs built on typed-rdma.

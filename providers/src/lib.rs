@@ -1,0 +1,1 @@
+//! Ring drivers for mlx4, mlx5, hns and rxe, internal to typed-rdma.

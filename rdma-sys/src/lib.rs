@@ -1,0 +1,1 @@
+//! The Linux uverbs ABI, internal to typed-rdma.

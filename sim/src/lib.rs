@@ -1,0 +1,1 @@
+//! A software RDMA NIC, internal to typed-rdma.
