@@ -1,0 +1,84 @@
+//! A device's identity and limits.
+
+use std::ops::Range;
+
+/// The link layer of a device's port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Link {
+    /// RoCE v2, addressed by GID.
+    Ethernet,
+    /// InfiniBand, addressed by LID.
+    InfiniBand,
+}
+
+/// What a device says about itself. Every device has one port, number 1.
+#[derive(Clone, Debug)]
+pub(crate) struct Model {
+    /// The `driver_id` that every ioctl must carry.
+    pub driver_id: u32,
+    /// The driver's ABI version.
+    pub abi_version: u32,
+    pub pci_vendor: u16,
+    pub pci_device: u16,
+    /// `hw_ver` of `QUERY_DEVICE`.
+    pub hardware_version: u32,
+    /// `fw_ver` of `QUERY_DEVICE`.
+    pub firmware_version: u64,
+    /// Whether dma-buf regions can be registered.
+    pub dma_buf: bool,
+    /// The numbers that queue pairs may get: at least `max_qp` of them, from 2 and below 2^24.
+    /// The first is drawn at random, and a destroyed queue pair's is the next to be used.
+    pub qp_numbers: Range<u32>,
+    /// A local key whose segments are skipped when scattering (mlx5's dump-fill key).
+    pub null_key: Option<u32>,
+    pub limits: Limits,
+}
+
+/// The limits that `QUERY_DEVICE` and `QUERY_PORT` report.
+///
+/// The core enforces the object counts, the read depths and the message size. Queue, completion
+/// queue and protection domain numbers are below their counts. The front end enforces ring sizes.
+#[derive(Clone, Debug)]
+pub(crate) struct Limits {
+    pub max_qp: u32,
+    pub max_qp_wr: u32,
+    pub max_sge: u32,
+    pub max_sge_rd: u32,
+    pub max_cq: u32,
+    pub max_cqe: u32,
+    pub max_mr: u32,
+    pub max_pd: u32,
+    pub max_ah: u32,
+    pub max_srq: u32,
+    pub max_srq_wr: u32,
+    pub max_srq_sge: u32,
+    /// READs and atomics that a queue pair can serve at once.
+    pub max_qp_rd_atom: u8,
+    /// READs and atomics that a queue pair can have outstanding.
+    pub max_qp_init_rd_atom: u8,
+    pub max_message_size: u32,
+    pub gid_table_length: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_qp: 1 << 17,
+            max_qp_wr: 1 << 15,
+            max_sge: 30,
+            max_sge_rd: 30,
+            max_cq: 1 << 16,
+            max_cqe: (1 << 22) - 1,
+            max_mr: 1 << 20,
+            max_pd: 1 << 15,
+            max_ah: i32::MAX as u32,
+            max_srq: 1 << 15,
+            max_srq_wr: (1 << 15) - 1,
+            max_srq_sge: 31,
+            max_qp_rd_atom: 16,
+            max_qp_init_rd_atom: 16,
+            max_message_size: 1 << 30,
+            gid_table_length: 16,
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Pinning, and the one way by which the device reads and writes its user's memory.
+#![allow(unsafe_code)]
+
+use super::page_size;
+use crate::frontend::Errno;
+use rustc_hash::FxHashMap;
+use std::ptr;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// One read or write of user memory by the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// The first byte's address in this process.
+    pub address: usize,
+    /// How many bytes.
+    pub length: usize,
+    /// Whether the device writes them.
+    pub write: bool,
+    /// Whether they belong to a registered region, and not to a ring or a doorbell record.
+    pub region: bool,
+}
+
+/// Told of each access, just before it happens.
+pub(crate) type Observer = Box<dyn Fn(Access) + Send + Sync>;
+
+enum Transfer<'a> {
+    Read(&'a mut [u8]),
+    Write(&'a [u8]),
+}
+
+/// A device's way to user memory, with its locked-memory account.
+pub(crate) struct Bus {
+    limit: usize,
+    locked: AtomicUsize,
+    /// How many doorbell records each page holds.
+    record_pages: Mutex<FxHashMap<usize, usize>>,
+    pub observer: OnceLock<Observer>,
+}
+
+impl Bus {
+    /// A bus that pins at most `limit` bytes.
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            limit,
+            locked: AtomicUsize::new(0),
+            record_pages: Mutex::default(),
+            observer: OnceLock::new(),
+        })
+    }
+
+    /// Pins a range. The caller of the command vouches for it until it is unpinned: unlike a
+    /// kernel, this cannot keep the pages alive.
+    pub fn pin(
+        self: &Arc<Self>,
+        address: u64,
+        length: usize,
+        writable: bool,
+    ) -> Result<Pinned, Errno> {
+        let address = address as usize;
+        let page = page_size();
+        let first = address / page * page;
+        let end = (address.checked_add(length))
+            .and_then(|end| end.checked_next_multiple_of(page))
+            .ok_or(Errno::EINVAL)?;
+        if self.limit == 0 {
+            return Err(Errno::EPERM);
+        }
+        if length == 0 {
+            return Err(Errno::EINVAL);
+        }
+        self.charge(end - first)?;
+        let pinned = self.pinned(address, length, Charge::Bytes(end - first));
+        probe(first, end, writable)?;
+        Ok(pinned)
+    }
+
+    /// Pins a doorbell record, which must lie in one page.
+    pub fn pin_record(self: &Arc<Self>, address: u64, length: usize) -> Result<Pinned, Errno> {
+        let address = address as usize;
+        let page = address / page_size() * page_size();
+        if length > page_size() - (address - page) {
+            return Err(Errno::EINVAL);
+        }
+        let end = page.checked_add(page_size()).ok_or(Errno::EINVAL)?;
+        probe(page, end, true)?;
+        let mut pages = self.record_pages();
+        if !pages.contains_key(&page) {
+            self.charge(page_size())?;
+        }
+        *pages.entry(page).or_default() += 1;
+        Ok(self.pinned(address, length, Charge::RecordPage(page)))
+    }
+
+    fn pinned(self: &Arc<Self>, address: usize, length: usize, charge: Charge) -> Pinned {
+        Pinned {
+            bus: Arc::clone(self),
+            address,
+            length,
+            charge,
+            region: false,
+        }
+    }
+
+    fn record_pages(&self) -> std::sync::MutexGuard<'_, FxHashMap<usize, usize>> {
+        (self.record_pages.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn charge(&self, bytes: usize) -> Result<(), Errno> {
+        let add = |locked: usize| locked.checked_add(bytes).filter(|sum| *sum <= self.limit);
+        let charged = (self.locked).fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        charged.map(drop).map_err(|_| Errno::ENOMEM)
+    }
+}
+
+/// Fails unless the pages are mapped, and the first and last allow the access.
+fn probe(first: usize, end: usize, writable: bool) -> Result<(), Errno> {
+    static CAN_POPULATE: OnceLock<bool> = OnceLock::new();
+    let advice = match writable {
+        true => libc::MADV_POPULATE_WRITE,
+        false => libc::MADV_POPULATE_READ,
+    };
+    // SAFETY: populating a range faults it in, and changes no contents.
+    let populate = |at: usize, length| unsafe { libc::madvise(at as *mut _, length, advice) == 0 };
+    // SAFETY: MS_ASYNC does nothing but report holes in the range.
+    let mapped = unsafe { libc::msync(first as *mut _, end - first, libc::MS_ASYNC) == 0 };
+    // Kernels before 5.14 refuse the advice itself, even for no bytes.
+    let allowed = !CAN_POPULATE.get_or_init(|| populate(first, 0))
+        || populate(first, page_size()) && populate(end - page_size(), page_size());
+    (mapped && allowed).then_some(()).ok_or(Errno::EFAULT)
+}
+
+enum Charge {
+    Bytes(usize),
+    RecordPage(usize),
+}
+
+/// A range of user memory that the device may touch until this is dropped.
+///
+/// Offsets count from its start, and one out of range panics: mask ring indices first. Reads
+/// acquire and writes release, and an aligned four-byte access is never torn.
+pub(crate) struct Pinned {
+    bus: Arc<Bus>,
+    address: usize,
+    length: usize,
+    charge: Charge,
+    region: bool,
+}
+
+impl Pinned {
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        self.transfer(offset, Transfer::Read(bytes));
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        self.transfer(offset, Transfer::Write(bytes));
+    }
+
+    /// Reads a value, such as a `[u8; 64]` or a big-endian word.
+    pub fn get<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
+        let mut value = T::new_zeroed();
+        self.read(offset, value.as_mut_bytes());
+        value
+    }
+
+    /// Writes a value.
+    pub fn put<T: IntoBytes + Immutable + ?Sized>(&self, offset: usize, value: &T) {
+        self.write(offset, value.as_bytes());
+    }
+
+    /// Writes a CQE so that its four-byte word at `owner_word` becomes visible last.
+    pub fn publish(&self, offset: usize, entry: &[u8], owner_word: usize) {
+        let after = owner_word + size_of::<u32>();
+        self.write(offset, &entry[..owner_word]);
+        self.write(offset + after, &entry[after..]);
+        self.write(offset + owner_word, &entry[owner_word..after]);
+    }
+
+    /// Every access that the device makes to user memory.
+    fn transfer(&self, offset: usize, transfer: Transfer<'_>) {
+        let (length, write) = match &transfer {
+            Transfer::Read(bytes) => (bytes.len(), false),
+            Transfer::Write(bytes) => (bytes.len(), true),
+        };
+        assert!(offset <= self.length && length <= self.length - offset);
+        let address = self.address + offset;
+        if let Some(observer) = self.bus.observer.get().filter(|_| length > 0) {
+            let region = self.region;
+            observer(Access {
+                address,
+                length,
+                write,
+                region,
+            });
+        }
+        let user = ptr::with_exposed_provenance_mut::<u8>(address);
+        fence(Ordering::Release);
+        // SAFETY: the range is inside the pinned one, which the caller of the command keeps mapped.
+        unsafe {
+            match transfer {
+                Transfer::Read(bytes) if length == 4 && address.is_multiple_of(4) => {
+                    let word = AtomicU32::from_ptr(user.cast()).load(Ordering::Relaxed);
+                    bytes.copy_from_slice(&word.to_ne_bytes());
+                }
+                Transfer::Read(bytes) => ptr::copy(user, bytes.as_mut_ptr(), length),
+                Transfer::Write(bytes) => ptr::copy(bytes.as_ptr(), user, length),
+            }
+        }
+        fence(Ordering::Acquire);
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let bytes = match self.charge {
+            Charge::Bytes(bytes) => bytes,
+            Charge::RecordPage(page) => {
+                let mut pages = self.bus.record_pages();
+                let records = pages.entry(page).or_insert(1);
+                *records -= 1;
+                if *records > 0 {
+                    return;
+                }
+                pages.remove(&page);
+                page_size()
+            }
+        };
+        self.bus.locked.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
