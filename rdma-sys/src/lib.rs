@@ -1,1 +1,47 @@
-//! The Linux uverbs ABI, internal to typed-rdma.
+//! The Linux uverbs ABI: discovery, commands, mappings, event files and barriers.
+//!
+//! This package is internal to `typed-rdma` and keeps no stable API; depend on that instead.
+//!
+//! [`Kernel`] is the one seam: a [`DeviceNode`] implements it with system calls, and the software
+//! NIC in plain memory. [`Verbs`] sends typed commands through either, and each create returns an
+//! [`Object`] that destroys itself.
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("typed-rdma supports only Linux on x86-64 and little-endian aarch64");
+
+pub mod abi;
+pub mod barrier;
+pub mod dma;
+pub mod endian;
+pub mod mmio;
+
+mod device_info;
+mod discovery;
+mod errno;
+mod event_file;
+mod host;
+mod kernel;
+mod node;
+mod object;
+mod pages;
+mod request;
+mod verbs;
+mod wait;
+
+pub use device_info::{DeviceInfo, DriverKind, PciId};
+pub use discovery::{devices, devices_under};
+pub use errno::Errno;
+pub use event_file::EventFile;
+pub use host::{Interface, interface, memlock_limit};
+pub use kernel::{Kernel, Mapping};
+pub use node::{DeviceNode, OpenError};
+pub use object::{Object, ObjectKind};
+pub use pages::{Pages, huge_page_size, page_size};
+pub use request::Request;
+pub use verbs::{Keys, Verbs};
+pub use wait::{wait, wait_readable};

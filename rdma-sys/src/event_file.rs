@@ -1,0 +1,47 @@
+//! Files from which the kernel's events are read.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::Errno;
+
+/// A context's asynchronous events, or a completion channel. Reading never blocks.
+#[derive(Debug)]
+pub struct EventFile(File);
+
+impl EventFile {
+    pub fn new(descriptor: OwnedFd) -> Self {
+        // SAFETY: this only sets a flag, and cannot fail on an open descriptor.
+        unsafe { libc::fcntl(descriptor.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) };
+        Self(descriptor.into())
+    }
+
+    /// The next record, or `None` if none is waiting. `EIO` means that the file is closed and
+    /// empty; the end of a pipe or socket is reported the same way.
+    pub fn read<Record: FromBytes + IntoBytes>(&self) -> Result<Option<Record>, Errno> {
+        let mut record = Record::new_zeroed();
+        match (&self.0).read(record.as_mut_bytes()).map_err(Errno::from) {
+            Ok(length) if length == size_of::<Record>() => Ok(Some(record)),
+            Ok(0) => Err(Errno::EIO),
+            Ok(_) => Err(Errno::EPROTO),
+            Err(Errno::EAGAIN) => Ok(None),
+            Err(errno) => Err(errno),
+        }
+    }
+}
+
+impl AsFd for EventFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsRawFd for EventFile {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}

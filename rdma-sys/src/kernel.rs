@@ -1,0 +1,90 @@
+//! The seam between this SDK and whatever answers its commands.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::ptr::NonNull;
+
+use crate::abi::{Attribute, IoctlHeader};
+use crate::{Errno, EventFile, Pages};
+
+/// One open uverbs file: a device node, or the software NIC.
+///
+/// When its device is removed, an implementation does as Linux does, in this order: it fails every
+/// command with `EIO`, stops touching memory, closes every completion channel, and queues a
+/// `DEVICE_FATAL` event.
+pub trait Kernel: Send + Sync {
+    /// Runs one `RDMA_VERBS_IOCTL` request. New handles are written back into `attributes`.
+    ///
+    /// # Safety
+    /// Each attribute that holds an address holds one that is valid for its length. Memory that
+    /// the command hands to the device stays valid until the device has let go of it.
+    unsafe fn ioctl(&self, header: &IoctlHeader, attributes: &mut [Attribute])
+    -> Result<(), Errno>;
+
+    /// Maps the doorbell page or ring that the driver offers at `offset`.
+    fn map(&self, offset: u64, length: usize) -> Result<Mapping, Errno>;
+
+    /// Adopts a descriptor that a command returned.
+    ///
+    /// # Safety
+    /// `descriptor` is open, and nothing else owns it.
+    unsafe fn event_file(&self, descriptor: RawFd) -> EventFile {
+        // SAFETY: the caller gives up the descriptor.
+        EventFile::new(unsafe { OwnedFd::from_raw_fd(descriptor) })
+    }
+
+    /// One entry of a port's P_Key table, which no command reports. By default the table holds
+    /// only the default partition, as on RoCE.
+    fn p_key(&self, _port: u8, index: u16) -> Result<u16, Errno> {
+        const DEFAULT_PARTITION: u16 = 0xffff;
+        if index == 0 {
+            Ok(DEFAULT_PARTITION)
+        } else {
+            Err(Errno::EINVAL)
+        }
+    }
+}
+
+/// Memory that a [`Kernel`] mapped. It stays valid until this is dropped.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    length: usize,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+// SAFETY: the owner is `Send` and `Sync`, and this type never touches the memory.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// # Safety
+    /// `length` bytes at `start` stay readable and writable until `owner` is dropped.
+    pub unsafe fn new(start: NonNull<u8>, length: usize, owner: impl Any + Send + Sync) -> Self {
+        Self {
+            start,
+            length,
+            _owner: Box::new(owner),
+        }
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    #[expect(clippy::len_without_is_empty, reason = "a mapping is never empty")]
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+}
+
+impl From<Pages> for Mapping {
+    fn from(pages: Pages) -> Self {
+        // SAFETY: the pages stay mapped until they are dropped.
+        unsafe { Self::new(pages.as_ptr(), pages.len(), pages) }
+    }
+}

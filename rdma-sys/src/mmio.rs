@@ -1,0 +1,63 @@
+//! Stores to a device's registers. Each is one instruction of the stated width, and orders
+//! nothing: see [`barrier`](crate::barrier). Values are stored as given, with no byte swap.
+//!
+//! On aarch64 they are assembly, because a hypervisor cannot emulate the write-back addressing
+//! modes that the compiler may choose for a volatile store.
+#![allow(unsafe_code)]
+
+/// Stores 32 bits.
+///
+/// # Safety
+/// `register` is mapped for writing and 4-byte aligned.
+#[inline(always)]
+pub unsafe fn store32(register: *mut u8, raw: u32) {
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        register.cast::<u32>().write_volatile(raw);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("str {:w}, [{}]", in(reg) raw, in(reg) register, options(nostack, preserves_flags));
+    }
+}
+
+/// Stores 64 bits.
+///
+/// # Safety
+/// `register` is mapped for writing and 8-byte aligned.
+#[inline(always)]
+pub unsafe fn store64(register: *mut u8, raw: u64) {
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        register.cast::<u64>().write_volatile(raw);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("str {}, [{}]", in(reg) raw, in(reg) register, options(nostack, preserves_flags));
+    }
+}
+
+/// Copies a 64-byte block so that the CPU can send it as one burst: eight ascending stores on
+/// x86-64, and one vector store on aarch64.
+///
+/// # Safety
+/// `register` is mapped for writing 64 bytes, `block` is readable for 64, and both are 8-byte
+/// aligned.
+#[inline(always)]
+pub unsafe fn copy64(register: *mut u8, block: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in [0, 8, 16, 24, 32, 40, 48, 56] {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { store64(register.add(offset), block.add(offset).cast::<u64>().read()) };
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        std::arch::asm!(
+            "ld4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{block}]",
+            "st4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{register}]",
+            block = in(reg) block,
+            register = in(reg) register,
+            out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+            options(nostack, preserves_flags),
+        );
+    }
+}

@@ -1,0 +1,122 @@
+//! Kernel objects that destroy themselves, and keep alive what the device may still touch.
+
+use std::any::Any;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::{fmt, mem};
+
+use crate::{Errno, Verbs};
+
+/// What an [`Object`] is, which says how to destroy it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    ProtectionDomain,
+    MemoryRegion,
+    CompletionQueue,
+    QueuePair,
+    SharedQueue,
+    AddressHandle,
+    /// A driver's own type, with the ids of its destroy method and of that method's handle.
+    Driver {
+        object: u16,
+        destroy_method: u16,
+        handle_attribute: u16,
+    },
+}
+
+type Kept = Vec<Arc<dyn Any + Send + Sync>>;
+
+/// A handle in a context. Dropping it destroys the object; if that fails, what it keeps is leaked.
+pub struct Object {
+    verbs: Arc<Verbs>,
+    kind: ObjectKind,
+    handle: u32,
+    /// `None` once the object is destroyed.
+    kept: RwLock<Option<Kept>>,
+}
+
+impl Object {
+    pub(crate) fn new(verbs: &Arc<Verbs>, kind: ObjectKind, handle: u32) -> Self {
+        Self {
+            verbs: verbs.clone(),
+            kind,
+            handle,
+            kept: RwLock::new(Some(Vec::new())),
+        }
+    }
+
+    /// The kernel's number for it, which is reused after a destroy.
+    pub fn handle(&self) -> u32 {
+        self.handle
+    }
+
+    pub fn kind(&self) -> ObjectKind {
+        self.kind
+    }
+
+    pub fn verbs(&self) -> &Arc<Verbs> {
+        &self.verbs
+    }
+
+    /// Holds a parent, or memory that the device uses, until the object is destroyed.
+    pub fn keep(&self, dependency: Arc<dyn Any + Send + Sync>) {
+        if let Some(kept) = &mut *self.kept.write().unwrap_or_else(PoisonError::into_inner) {
+            kept.push(dependency);
+        }
+    }
+
+    /// Destroys the object and lets go of what it keeps. `Ok` means that the device can no longer
+    /// use it, now or since an earlier call; after an error nothing has changed.
+    ///
+    /// A forked child shares the parent's objects, so there this is `EPERM`.
+    pub fn destroy(&self) -> Result<(), Errno> {
+        // Before the lock, which a thread of the parent may have held at the fork.
+        if !self.verbs.in_owner_process() {
+            return Err(Errno::EPERM);
+        }
+        let mut kept = self.kept.write().unwrap_or_else(PoisonError::into_inner);
+        if kept.is_some() {
+            match self.verbs.destroy(self.kind, self.handle) {
+                Err(Errno::EIO) if self.verbs.wait_until_gone() => {}
+                result => result?,
+            }
+        }
+        let released = kept.take();
+        // Their destructors are arbitrary code, which must not run under the lock.
+        drop(kept);
+        drop(released);
+        Ok(())
+    }
+
+    /// Runs a command on the object. Once it is destroyed this is `EINVAL`, since the handle may
+    /// by then name another.
+    pub(crate) fn with_handle<T>(
+        &self,
+        command: impl FnOnce(u32) -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        let kept = self.kept.read().unwrap_or_else(PoisonError::into_inner);
+        if kept.is_some() {
+            command(self.handle)
+        } else {
+            Err(Errno::EINVAL)
+        }
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        if self.destroy().is_err() {
+            mem::forget(
+                self.kept
+                    .get_mut()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .take(),
+            );
+        }
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?}({})", self.kind, self.handle)
+    }
+}

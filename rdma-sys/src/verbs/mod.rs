@@ -1,0 +1,208 @@
+//! A context on a device, and its commands.
+//!
+//! Where a driver adds data of its own to a command, the method takes `driver_request` and
+//! `driver_response`; either may be empty. A response should start zeroed, because older kernels
+//! fill less of it.
+#![allow(unsafe_code)]
+
+mod memory;
+mod query;
+mod queues;
+mod transport;
+
+use std::fmt;
+use std::os::fd::AsFd;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+pub use self::memory::Keys;
+use self::transport::Transport;
+use crate::abi::{self, command};
+use crate::{
+    DeviceInfo, Errno, EventFile, Kernel, Mapping, Object, ObjectKind, Request, wait_readable,
+};
+
+/// How long a removal may take, from the first refused command to the last destroyed object.
+const REMOVAL_TIME: Duration = Duration::from_secs(2);
+
+/// A context on an open device.
+pub struct Verbs {
+    transport: Transport,
+    info: DeviceInfo,
+    events: EventFile,
+    completion_vectors: u32,
+    /// A completion channel that no queue uses: see [`wait_until_gone`](Self::wait_until_gone).
+    sentinel: EventFile,
+    removal_deadline: OnceLock<Instant>,
+    owner_process: u32,
+}
+
+impl Verbs {
+    /// Creates the context. A [`Kernel`] has at most one.
+    pub fn open(
+        kernel: Arc<dyn Kernel>,
+        info: DeviceInfo,
+        driver_request: &[u8],
+        driver_response: &mut [u8],
+    ) -> Result<Arc<Self>, Errno> {
+        let transport = Transport {
+            kernel,
+            driver_id: info.driver_id,
+        };
+        let request = abi::GetContext::default();
+        // SAFETY: no driver's context request holds an address.
+        let context: abi::GetContextResp = unsafe {
+            transport.write_with(
+                command::GET_CONTEXT,
+                &request,
+                driver_request,
+                driver_response,
+            )
+        }?;
+        // SAFETY: the command has just opened the descriptor for us.
+        let events = unsafe { transport.kernel.event_file(context.async_fd.cast_signed()) };
+        Ok(Arc::new(Self {
+            sentinel: transport.create_comp_channel()?,
+            transport,
+            info,
+            events,
+            completion_vectors: context.num_comp_vectors,
+            removal_deadline: OnceLock::new(),
+            owner_process: std::process::id(),
+        }))
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// How many interrupt vectors completion queues can choose from.
+    pub fn completion_vectors(&self) -> u32 {
+        self.completion_vectors
+    }
+
+    /// Maps the doorbell page or ring that the driver offers at `offset`.
+    pub fn map(&self, offset: u64, length: usize) -> Result<Mapping, Errno> {
+        self.transport.kernel.map(offset, length)
+    }
+
+    /// Readable while an asynchronous event is waiting.
+    pub fn events(&self) -> &EventFile {
+        &self.events
+    }
+
+    /// The next asynchronous event, without blocking. A removed device's last is `DEVICE_FATAL`.
+    pub fn next_event(&self) -> Result<Option<abi::AsyncEventDesc>, Errno> {
+        self.events.read()
+    }
+
+    /// False in a forked child, whose commands would act on the parent's objects.
+    pub fn in_owner_process(&self) -> bool {
+        std::process::id() == self.owner_process
+    }
+
+    /// After a command gave `EIO`: waits until the device has let go of every object, and says
+    /// whether it has. All calls together wait for at most two seconds.
+    ///
+    /// A removal fails commands first and destroys objects afterwards, newest first. The event file
+    /// cannot tell when that is over: Linux never closes it, and drivers also send `DEVICE_FATAL`
+    /// for a device that is still there. A completion channel does close when its turn comes, and
+    /// the sentinel is older than every object and never has an event to hide that.
+    pub fn wait_until_gone(&self) -> bool {
+        let deadline = self
+            .removal_deadline
+            .get_or_init(|| Instant::now() + REMOVAL_TIME);
+        let left = deadline.saturating_duration_since(Instant::now());
+        wait_readable(self.sentinel.as_fd(), Some(left)) == Ok(true)
+    }
+
+    /// Whether the device has been removed and has let go of every object. It does not wait.
+    pub fn is_gone(&self) -> bool {
+        wait_readable(self.sentinel.as_fd(), Some(Duration::ZERO)) == Ok(true)
+    }
+
+    /// Runs any method.
+    ///
+    /// # Safety
+    /// Memory that the inputs hand to the device stays valid until the device has let go of it,
+    /// and the method destroys nothing that an [`Object`] owns.
+    pub unsafe fn execute(&self, request: Request<'_>) -> Result<(), Errno> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.transport.send(request) }.map(drop)
+    }
+
+    /// Runs a method that creates an object, whose handle is the attribute `handle_attribute`.
+    ///
+    /// # Safety
+    /// As for [`execute`](Self::execute), and `kind` is what the method creates.
+    pub unsafe fn create(
+        self: &Arc<Self>,
+        request: Request<'_>,
+        handle_attribute: u16,
+        kind: ObjectKind,
+    ) -> Result<Object, Errno> {
+        // SAFETY: passed on to the caller.
+        let handle = unsafe { self.transport.send(request.handle(handle_attribute, 0)) }?;
+        Ok(Object::new(self, kind, handle as u32))
+    }
+
+    pub(crate) fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<(), Errno> {
+        let transport = &self.transport;
+        match kind {
+            ObjectKind::ProtectionDomain => {
+                transport.write(command::DEALLOC_PD, &abi::DeallocPd { pd_handle: handle })
+            }
+            ObjectKind::MemoryRegion => {
+                transport.write(command::DEREG_MR, &abi::DeregMr { mr_handle: handle })
+            }
+            ObjectKind::AddressHandle => {
+                transport.write(command::DESTROY_AH, &abi::DestroyAh { ah_handle: handle })
+            }
+            ObjectKind::CompletionQueue => {
+                let request = abi::DestroyCq {
+                    cq_handle: handle,
+                    ..Default::default()
+                };
+                transport
+                    .write(command::DESTROY_CQ, &request)
+                    .map(drop::<abi::DestroyCqResp>)
+            }
+            ObjectKind::QueuePair => {
+                let request = abi::DestroyQp {
+                    qp_handle: handle,
+                    ..Default::default()
+                };
+                transport
+                    .write(command::DESTROY_QP, &request)
+                    .map(drop::<abi::DestroyQpResp>)
+            }
+            ObjectKind::SharedQueue => {
+                let request = abi::DestroySrq {
+                    srq_handle: handle,
+                    ..Default::default()
+                };
+                transport
+                    .write(command::DESTROY_SRQ, &request)
+                    .map(drop::<abi::DestroySrqResp>)
+            }
+            ObjectKind::Driver {
+                object,
+                destroy_method,
+                handle_attribute,
+            } => {
+                let request = Request::new(object, destroy_method).handle(handle_attribute, handle);
+                // SAFETY: it holds no address, and the object's owner is the caller.
+                unsafe { transport.send(request) }.map(drop)
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Verbs {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_tuple("Verbs")
+            .field(&self.info.name)
+            .finish()
+    }
+}
