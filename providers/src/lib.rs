@@ -1,1 +1,25 @@
-//! Ring drivers for mlx4, mlx5, hns and rxe, internal to typed-rdma.
+//! Ring drivers for mlx4, mlx5, hns and rxe.
+//!
+//! This package is internal to `typed-rdma` and keeps no stable API; depend on that instead.
+//!
+//! A provider knows one family's byte layouts and doorbells, and nothing about who owns a
+//! buffer. It creates queues through [`Driver`], a trait object, and runs them through the ring
+//! traits, which the enums of [`dispatch`] call with no indirection.
+
+pub mod completion;
+pub mod dispatch;
+pub mod driver;
+pub mod memory;
+pub mod work;
+
+mod commands;
+
+// pub mod mlx5;
+
+// pub mod mlx4;
+
+// pub mod hns;
+
+pub mod rxe;
+
+pub use driver::{Driver, Error};

@@ -1,0 +1,84 @@
+//! The generic half of the create commands, which every family sends alike.
+
+use rdma_sys::abi::{self, qp_type};
+
+use crate::driver::{CompletionSpec, QueuePairSpec, Receives, Route, SharedSpec, Transport};
+
+impl CompletionSpec {
+    pub(crate) fn command(&self, cqe: u32) -> abi::ExCreateCq {
+        abi::ExCreateCq {
+            user_handle: self.id,
+            cqe,
+            comp_vector: self.vector,
+            comp_channel: self.channel,
+            ..Default::default()
+        }
+    }
+}
+
+impl SharedSpec<'_> {
+    pub(crate) fn command(&self) -> abi::CreateSrq {
+        abi::CreateSrq {
+            user_handle: self.id,
+            pd_handle: self.domain.object.handle(),
+            max_wr: self.size.depth,
+            max_sge: self.size.segments,
+            ..Default::default()
+        }
+    }
+}
+
+impl QueuePairSpec<'_> {
+    pub(crate) fn command(&self) -> abi::ExCreateQp {
+        let command = abi::ExCreateQp {
+            user_handle: self.id,
+            pd_handle: self.domain.object.handle(),
+            send_cq_handle: self.send_cq.handle(),
+            recv_cq_handle: self.recv_cq.handle(),
+            max_send_wr: self.send_depth,
+            max_send_sge: self.send_segments,
+            max_inline_data: self.inline,
+            qp_type: match self.transport {
+                Transport::Rc => qp_type::RC,
+                Transport::Uc => qp_type::UC,
+                Transport::Ud => qp_type::UD,
+            },
+            ..Default::default()
+        };
+        match self.receives {
+            Receives::Own(size) => abi::ExCreateQp {
+                max_recv_wr: size.depth,
+                max_recv_sge: size.segments,
+                ..command
+            },
+            // The receive caps stay zero: mlx4 refuses anything else, whatever the manual says.
+            Receives::Shared(queue) => abi::ExCreateQp {
+                srq_handle: queue.handle(),
+                is_srq: 1,
+                ..command
+            },
+        }
+    }
+}
+
+impl Route {
+    /// The route as the kernel takes it.
+    pub fn attributes(&self) -> abi::AhAttr {
+        let grh = self.global.map(|global| abi::GlobalRoute {
+            dgid: global.destination,
+            flow_label: global.flow_label,
+            sgid_index: global.source_index,
+            hop_limit: global.hop_limit,
+            traffic_class: global.traffic_class,
+            reserved: 0,
+        });
+        abi::AhAttr {
+            grh: grh.unwrap_or_default(),
+            dlid: self.lid,
+            sl: self.service_level,
+            is_global: grh.is_some().into(),
+            port_num: self.port,
+            ..Default::default()
+        }
+    }
+}

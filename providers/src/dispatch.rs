@@ -1,0 +1,73 @@
+//! Choosing a provider at run time, by an enum, so that the data path has no virtual call.
+
+use std::sync::Arc;
+
+use rdma_sys::{DeviceInfo, DriverKind, Kernel};
+
+use crate::{Driver, Error};
+
+/// Creates a context on a device, with the provider for its family.
+pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
+    match info.driver {
+        // DriverKind::Mlx5 => crate::mlx5::open(kernel, info),
+        // .
+        // DriverKind::Mlx4 => crate::mlx4::open(kernel, info),
+        // .
+        // DriverKind::Hns => crate::hns::open(kernel, info),
+        // .
+        DriverKind::Rxe => crate::rxe::open(kernel, info),
+        _ => Err(Error::Unsupported(format!(
+            "there is no provider for {}",
+            info.driver
+        ))),
+    }
+}
+
+macro_rules! any_ring {
+    ($(#[$doc:meta])* $name:ident, $ring:ident) => {
+        $(#[$doc])*
+        #[repr(u8)]
+        pub enum $name {
+            // Mlx5(crate::mlx5::$ring),
+            // .
+            // Mlx4(crate::mlx4::$ring),
+            // .
+            // Hns(crate::hns::$ring),
+            // .
+            Rxe(crate::rxe::$ring),
+        }
+    };
+}
+
+any_ring!(
+    /// Any family's [`SendRing`](crate::work::SendRing).
+    AnySendRing, SendQueue
+);
+any_ring!(
+    /// Any family's [`RecvRing`](crate::work::RecvRing).
+    AnyRecvRing, RecvQueue
+);
+any_ring!(
+    /// Any family's [`SharedRing`](crate::work::SharedRing).
+    AnySharedRing, SharedQueue
+);
+any_ring!(
+    /// Any family's [`CompletionRing`](crate::completion::CompletionRing).
+    AnyCompletionRing, CompletionQueue
+);
+
+/// Evaluates `$body` with `$ring` bound to the provider's own type, once for each family.
+#[macro_export]
+macro_rules! with_ring {
+    ($any:ident, $value:expr, |$ring:ident| $body:expr) => {
+        match $value {
+            // $crate::dispatch::$any::Mlx5($ring) => $body,
+            // .
+            // $crate::dispatch::$any::Mlx4($ring) => $body,
+            // .
+            // $crate::dispatch::$any::Hns($ring) => $body,
+            // .
+            $crate::dispatch::$any::Rxe($ring) => $body,
+        }
+    };
+}

@@ -1,0 +1,217 @@
+//! The control path: creating queues on an open device.
+//!
+//! Each `Object` keeps the memory that the device uses, and each ring keeps the memory that it
+//! touches, so either may be dropped first. The caller makes an `Object` keep its parents.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rdma_sys::abi::ModifyQp;
+use rdma_sys::{Errno, Object, Verbs};
+
+use crate::completion::CompletionProbe;
+use crate::dispatch::{AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing};
+use crate::work::AddressVector;
+
+/// Why a provider could not do something.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The kernel refused a command or a mapping.
+    #[error(transparent)]
+    Kernel(#[from] Errno),
+    /// The kernel refused a command that pins `bytes` of ring memory.
+    #[error("{errno}")]
+    Pinning { errno: Errno, bytes: usize },
+    /// A value is past what this device can do.
+    #[error("{what} of {asked} is above the device's limit of {limit}")]
+    Limit {
+        what: &'static str,
+        asked: u64,
+        limit: u64,
+    },
+    /// The device lacks a feature. The text names both, and the remedy if there is one.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The kernel's answer breaks the ABI.
+    #[error("the kernel driver gave an unexpected answer: {0}")]
+    Unexpected(String),
+    /// No route or neighbour entry leads to an address. The text says which.
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+/// One family's control path on one open device.
+pub trait Driver: Send + Sync {
+    /// For the commands that carry no driver data.
+    fn verbs(&self) -> &Arc<Verbs>;
+
+    fn create_domain(&self) -> Result<Domain, Error>;
+
+    fn create_completion_queue(&self, spec: &CompletionSpec) -> Result<NewCompletionQueue, Error>;
+
+    fn create_shared_queue(&self, spec: &SharedSpec<'_>) -> Result<NewSharedQueue, Error>;
+
+    fn create_queue_pair(&self, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, Error>;
+
+    /// A kernel object inside the vector must keep `domain.object`.
+    fn create_address(&self, domain: &Domain, route: &Route) -> Result<AddressVector, Error>;
+
+    /// Sends a modify command, for a family that adds driver data to it.
+    fn modify_queue_pair(&self, queue_pair: &Object, command: &ModifyQp) -> Result<(), Errno> {
+        self.verbs().modify_qp(queue_pair, command)
+    }
+}
+
+/// A protection domain.
+#[derive(Debug)]
+pub struct Domain {
+    pub object: Arc<Object>,
+    /// The device's own number for it, where WQEs need one.
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Rc,
+    Uc,
+    Ud,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CompletionSpec {
+    /// Comes back in events.
+    pub id: u64,
+    /// From 1 to the device's `max_cqe`.
+    pub entries: u32,
+    /// The completion channel's descriptor.
+    pub channel: i32,
+    pub vector: u32,
+    /// mlx4: use the spare entry too. Others ignore it.
+    pub exact_size: bool,
+    /// mlx5: 128-byte CQEs. Others ignore it.
+    pub wide_entries: bool,
+}
+
+pub struct NewCompletionQueue {
+    pub object: Object,
+    /// How many CQEs it holds; at least the number asked for.
+    pub capacity: u32,
+    pub ring: AnyCompletionRing,
+    pub probe: Box<dyn CompletionProbe>,
+}
+
+/// A receive queue's size. Both are at least 1 and within the device's queried limits.
+#[derive(Clone, Copy, Debug)]
+pub struct RecvSize {
+    pub depth: u32,
+    pub segments: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SharedSpec<'a> {
+    /// Comes back in events.
+    pub id: u64,
+    pub domain: &'a Domain,
+    pub size: RecvSize,
+}
+
+pub struct NewSharedQueue {
+    pub object: Object,
+    pub ring: AnySharedRing,
+    /// Every index that the ring hands out is below this.
+    pub indices: u32,
+}
+
+/// Where a queue pair's receives come from.
+#[derive(Clone, Copy, Debug)]
+pub enum Receives<'a> {
+    Own(RecvSize),
+    /// The kernel is sent zero for both receive caps.
+    Shared(&'a Object),
+}
+
+/// Which payloads the device may leave in a CQE or WQE for the CPU to copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scatter {
+    Off,
+    Receives,
+    ReceivesAndReads,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QueuePairSpec<'a> {
+    /// Comes back in events. Never reused.
+    pub id: u64,
+    pub transport: Transport,
+    pub domain: &'a Domain,
+    pub send_cq: &'a Object,
+    pub recv_cq: &'a Object,
+    /// From 1 to 32,768, and within the device's queried limit.
+    pub send_depth: u32,
+    /// At least 1, and within the device's queried limit.
+    pub send_segments: u32,
+    /// Unchecked: the provider knows the limit.
+    pub inline: u32,
+    pub receives: Receives<'a>,
+    pub scatter: Scatter,
+}
+
+/// What a send ring can do. It takes at least the depth and segments asked for.
+#[derive(Clone, Copy, Debug)]
+pub struct SendLimits {
+    /// At least what was asked for.
+    pub inline: u32,
+    /// The bits of a request's counter that its CQE carries.
+    pub counter_mask: u16,
+    /// False if the ring cannot post `Operation::Nothing`; every request is then signalled.
+    pub can_post_nothing: bool,
+}
+
+/// Where a device leaves payloads that it scatters into the receive ring.
+pub trait InlineReceives: Send + Sync {
+    /// The start and size of the payload area of the receive that is `number`th since creation or
+    /// the last reset.
+    fn payload(&self, number: u32) -> (NonNull<u8>, u32);
+}
+
+pub struct NewQueuePair {
+    pub object: Object,
+    pub number: u32,
+    /// What its CQEs are identified by: the number, or a user index. Below 2^24, and unique among
+    /// the device's queue pairs until `object` is destroyed.
+    pub queue: u32,
+    pub send: AnySendRing,
+    pub limits: SendLimits,
+    /// `None` with a shared receive queue.
+    pub recv: Option<AnyRecvRing>,
+    /// What the device really does, which is at most what was asked for.
+    pub scatter: Scatter,
+    pub inline_receives: Option<Box<dyn InlineReceives>>,
+    /// The device flushes only when asked, so the caller sends modify-to-ERR after an error CQE,
+    /// and again after each post in the error state.
+    pub flushes_on_request: bool,
+}
+
+/// A path to a port, for an address handle.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub port: u8,
+    pub is_ethernet: bool,
+    pub lid: u16,
+    pub service_level: u8,
+    /// Always present on Ethernet.
+    pub global: Option<GlobalRoute>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GlobalRoute {
+    pub destination: [u8; 16],
+    pub source: [u8; 16],
+    pub source_index: u8,
+    pub source_is_roce_v2: bool,
+    /// The source GID's network interface, or 0.
+    pub interface: u32,
+    pub flow_label: u32,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+}

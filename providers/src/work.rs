@@ -1,0 +1,186 @@
+//! Posting: what a request is, and the rings that take one.
+//!
+//! The caller counts outstanding requests and checks every limit, so a ring never refuses one.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::sync::Arc;
+
+use rdma_sys::Errno;
+
+/// The most segments that any request may have.
+pub const MAX_SEGMENTS: usize = 32;
+/// The longest segment. A longer one would set the bit that marks inline data on mlx4 and mlx5.
+pub const MAX_SEGMENT_LENGTH: u32 = (1 << 31) - 1;
+
+/// Registered memory, as the device addresses it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Segment {
+    pub address: u64,
+    /// From 1 to [`MAX_SEGMENT_LENGTH`]; an empty message has no segments.
+    pub length: u32,
+    pub key: u32,
+}
+
+/// The local side of a request.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<'a> {
+    Segments(&'a [Segment]),
+    /// Copied into the WQE. Never empty, and only for SEND and WRITE.
+    Inline(&'a [u8]),
+}
+
+/// A peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+/// A route to a port, in the form that one provider copies into its UD WQEs.
+#[derive(Clone, Debug)]
+pub struct AddressVector {
+    /// Laid out as the provider pleases.
+    pub words: [u64; 6],
+    /// The kernel's object, if the device looks it up later; the ring then keeps a clone.
+    pub object: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination<'a> {
+    pub vector: &'a AddressVector,
+    pub queue_pair: u32,
+    pub q_key: u32,
+}
+
+/// What a request does. Immediates are host-order numbers and travel big-endian.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation<'a> {
+    Send {
+        immediate: Option<u32>,
+    },
+    Datagram {
+        to: Destination<'a>,
+        immediate: Option<u32>,
+    },
+    Write {
+        to: Remote,
+        immediate: Option<u32>,
+    },
+    Read {
+        from: Remote,
+    },
+    CompareSwap {
+        at: Remote,
+        expected: u64,
+        new: u64,
+    },
+    FetchAdd {
+        at: Remote,
+        addend: u64,
+    },
+    /// Only yields a completion: a NOP where the device has one, else a WRITE of no bytes.
+    Nothing,
+}
+
+/// A send-queue request, without its payload.
+#[derive(Clone, Copy, Debug)]
+pub struct Work<'a> {
+    pub operation: Operation<'a>,
+    pub signaled: bool,
+    pub solicited: bool,
+    pub fenced: bool,
+}
+
+/// A WQE that is written but that the device may not act on yet.
+///
+/// It lives in the caller's registers, so that a ring need not store it. The meaning of each
+/// field is the provider's.
+#[derive(Clone, Copy, Debug)]
+pub struct Written {
+    pub wqe: *mut u8,
+    pub words: [u32; 2],
+}
+
+/// A send queue.
+///
+/// One request is `write`, `ring`. A batch is `write`, then `chain` and `write` for each further
+/// request, then perhaps `signal`, then `ring`. Between `write` and the next call the caller
+/// publishes its own record of the request, so `write` must not let the device start.
+///
+/// The hot methods are inlined into the user's code, where the operation, the flags and the
+/// number of segments are usually constants.
+pub trait SendRing {
+    /// The counter that a CQE for the next request will carry, in the bits of
+    /// [`SendLimits::counter_mask`](crate::driver::SendLimits::counter_mask).
+    fn next_counter(&self) -> u16;
+
+    /// Writes the next WQE.
+    ///
+    /// # Safety
+    /// Fewer requests are outstanding than the ring was created for; the operation suits the
+    /// transport and the payload is within the limits; an atomic has one 8-byte segment; and the
+    /// segments stay valid for the device until the request completes.
+    unsafe fn write(&mut self, work: Work<'_>, payload: Payload<'_>) -> Written;
+
+    /// Finishes a WQE that is not the last of its batch.
+    ///
+    /// # Safety
+    /// `written` is this ring's latest WQE, and is not yet finished.
+    unsafe fn chain(&mut self, written: Written);
+
+    /// Makes the latest WQE ask for a completion.
+    ///
+    /// # Safety
+    /// As for [`chain`](Self::chain).
+    unsafe fn signal(&mut self, written: Written) -> Written;
+
+    /// Finishes the latest WQE and tells the device. `alone` is true for a batch of one.
+    ///
+    /// Only a doorbell that is a system call can fail. The requests stay in the ring.
+    ///
+    /// # Safety
+    /// As for [`chain`](Self::chain).
+    unsafe fn ring(&mut self, written: Written, alone: bool) -> Result<(), Errno>;
+
+    /// Returns to the state after creation, once the kernel has reset the queue pair.
+    fn reset(&mut self);
+
+    /// Learns the service level that the kernel was given on the move to RTR.
+    fn connected(&mut self, _service_level: u8) {}
+}
+
+/// A queue pair's own receive queue. It completes in order.
+pub trait RecvRing {
+    /// Writes the next WQE, without letting the device see it.
+    ///
+    /// # Safety
+    /// Fewer receives are outstanding than the ring was created for, and the segments, which may
+    /// be none, are within the limit and stay valid for the device until the receive completes.
+    unsafe fn write(&mut self, segments: &[Segment]);
+
+    /// Hands every written WQE to the device.
+    fn ring(&mut self);
+
+    /// Returns to the state after creation, once the kernel has reset the queue pair.
+    fn reset(&mut self);
+}
+
+/// A shared receive queue. It completes in any order, and a CQE names the WQE's index.
+pub trait SharedRing {
+    /// Writes a WQE, without letting the device see it, and returns its index.
+    ///
+    /// # Safety
+    /// As for [`RecvRing::write`]; a receive is outstanding until it is [`free`](Self::free)d.
+    unsafe fn write(&mut self, segments: &[Segment]) -> u32;
+
+    /// Hands every written WQE to the device.
+    fn ring(&mut self);
+
+    /// Takes back the index of a completed receive. Calls come in completion order.
+    ///
+    /// # Safety
+    /// `index` came from [`write`](Self::write) and has not been freed since.
+    unsafe fn free(&mut self, index: u32);
+}
