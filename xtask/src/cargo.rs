@@ -1,0 +1,43 @@
+//! Runs cargo, and learns what it built.
+
+use crate::paths;
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use std::{
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+/// A program or test that cargo built.
+pub struct Executable {
+    /// The target's name.
+    pub name: String,
+    pub path: PathBuf,
+    /// Its package's folder, where cargo would run it.
+    pub package: PathBuf,
+    pub is_test: bool,
+}
+
+/// Runs cargo with `arguments`, such as `build --release`, and lists the executables.
+pub fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
+    let output = Command::new(env!("CARGO"))
+        .current_dir(paths::root())
+        .args(arguments)
+        .arg("--message-format=json-render-diagnostics")
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "cargo {arguments:?} failed");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    let messages: Vec<Value> = messages.collect::<Result<_, _>>()?;
+    Ok(messages.iter().filter_map(executable).collect())
+}
+
+fn executable(message: &Value) -> Option<Executable> {
+    let manifest = PathBuf::from(message["manifest_path"].as_str()?);
+    Some(Executable {
+        name: message["target"]["name"].as_str()?.into(),
+        path: message["executable"].as_str()?.into(),
+        package: manifest.parent()?.into(),
+        is_test: message["profile"]["test"] == true,
+    })
+}
