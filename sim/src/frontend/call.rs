@@ -1,29 +1,10 @@
 //! The driver's share of a command.
 
-use super::Link;
+use super::{Errno, Link};
 use crate::memory::{Bus, Pinned};
+use rdma_sys::abi::attribute::{UHW_IN, UHW_OUT};
 use std::sync::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// The error number that a command fails with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Errno(pub i32);
-
-macro_rules! errnos {
-    ($($name:ident)*) => {
-        impl Errno {
-            $(pub const $name: Self = Self(libc::$name);)*
-        }
-    };
-}
-errnos!(E2BIG EAGAIN EBADF EBUSY EFAULT EINVAL EIO ENETUNREACH ENODATA ENOENT ENOMEM ENOSPC);
-errnos!(EOPNOTSUPP EPERM EPROTONOSUPPORT ETIMEDOUT);
-
-impl From<std::io::Error> for Errno {
-    fn from(error: std::io::Error) -> Self {
-        Self(error.raw_os_error().unwrap_or(libc::EIO))
-    }
-}
 
 /// The attributes of an ioctl, by id.
 pub(crate) trait Attributes {
@@ -54,12 +35,9 @@ pub(crate) struct Call<'a> {
 }
 
 impl Call<'_> {
-    const DRIVER_IN: u16 = 0x1000;
-    const DRIVER_OUT: u16 = 0x1001;
-
     /// The driver's request bytes; their length is `udata->inlen`.
     pub fn input(&self) -> &[u8] {
-        self.attributes.input(Self::DRIVER_IN).unwrap_or_default()
+        self.attributes.input(UHW_IN).unwrap_or_default()
     }
 
     /// The driver's request, cut or extended with zeros to the size of `T`.
@@ -73,15 +51,13 @@ impl Call<'_> {
 
     /// The room for the driver's response: `udata->outlen`.
     pub fn output_length(&self) -> usize {
-        self.attributes.output_length(Self::DRIVER_OUT).unwrap_or(0)
+        self.attributes.output_length(UHW_OUT).unwrap_or(0)
     }
 
     /// Writes as much of the driver's response as there is room for.
     pub fn respond<T: IntoBytes + Immutable + ?Sized>(&mut self, response: &T) {
         // A caller that left no room gets nothing, as from the kernel.
-        let _ = self
-            .attributes
-            .output(Self::DRIVER_OUT, response.as_bytes());
+        let _ = self.attributes.output(UHW_OUT, response.as_bytes());
     }
 
     /// Pins a ring or a doorbell record, as `ib_umem_get` does: `EINVAL` if it is empty, `EFAULT`

@@ -22,13 +22,14 @@ mod objects;
 mod options;
 mod work;
 
-pub(crate) use crate::memory::{DevicePage, Pinned, Register, page_size};
-pub(crate) use call::{Attributes, Call, Errno};
+pub(crate) use crate::memory::{DevicePage, Pinned, Register};
+pub(crate) use call::{Attributes, Call};
 pub(crate) use model::{Limits, Link, Model};
 pub(crate) use objects::{
     Address, Caps, CqInit, Mac, QpChange, QpInit, QpState, SrqInit, Transport,
 };
 pub(crate) use options::Options;
+pub(crate) use rdma_sys::{Errno, page_size};
 pub(crate) use work::{
     Arm, Completion, Datagram, Operation, Outcome, Overflow, PacketType, Payload, Queue,
     ReceiveKind, ReceiveWork, Received, Remote, Segment, Segments, SendWork, Sender, Status,

@@ -1,11 +1,10 @@
 //! Pinning, and the one way by which the device reads and writes its user's memory.
 #![allow(unsafe_code)]
 
-use super::page_size;
-use crate::frontend::Errno;
+use rdma_sys::{Errno, dma, page_size};
 use rustc_hash::FxHashMap;
 use std::ptr;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
+use std::sync::atomic::{AtomicUsize, Ordering, fence};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -204,12 +203,8 @@ impl Pinned {
         // SAFETY: the range is inside the pinned one, which the caller of the command keeps mapped.
         unsafe {
             match transfer {
-                Transfer::Read(bytes) if length == 4 && address.is_multiple_of(4) => {
-                    let word = AtomicU32::from_ptr(user.cast()).load(Ordering::Relaxed);
-                    bytes.copy_from_slice(&word.to_ne_bytes());
-                }
-                Transfer::Read(bytes) => ptr::copy(user, bytes.as_mut_ptr(), length),
-                Transfer::Write(bytes) => ptr::copy(bytes.as_ptr(), user, length),
+                Transfer::Read(bytes) => dma::copy(bytes.as_mut_ptr(), user, length),
+                Transfer::Write(bytes) => dma::copy(user, bytes.as_ptr(), length),
             }
         }
         fence(Ordering::Acquire);

@@ -3,5 +3,6 @@
 mod bus;
 mod page;
 
+pub use bus::Access;
 pub(crate) use bus::{Bus, Pinned};
-pub(crate) use page::{DevicePage, Register, page_size};
+pub(crate) use page::{DevicePage, Register};
