@@ -1,8 +1,13 @@
 //! The generic half of the create commands, which every family sends alike.
 
+use rdma_sys::Verbs;
 use rdma_sys::abi::{self, qp_type};
+use rdma_sys::neighbour::NextHop;
 
-use crate::driver::{CompletionSpec, QueuePairSpec, Receives, Route, SharedSpec, Transport};
+use crate::Error;
+use crate::driver::{
+    CompletionSpec, GlobalRoute, QueuePairSpec, Receives, Route, SharedSpec, Transport,
+};
 
 impl CompletionSpec {
     pub(crate) fn command(&self, cqe: u32) -> abi::ExCreateCq {
@@ -80,5 +85,14 @@ impl Route {
             port_num: self.port,
             ..Default::default()
         }
+    }
+}
+
+impl GlobalRoute {
+    /// The MAC and VLAN of a RoCE route, for a driver that leaves them to user space.
+    pub fn next_hop(&self, verbs: &Verbs) -> Result<NextHop, Error> {
+        verbs
+            .next_hop(self.source, self.interface, self.destination)
+            .map_err(|error| Error::Unreachable(error.to_string()))
     }
 }

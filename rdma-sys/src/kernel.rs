@@ -6,6 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 
 use crate::abi::{Attribute, IoctlHeader};
+use crate::neighbour::{self, NextHop};
 use crate::{Errno, EventFile, Pages};
 
 /// One open uverbs file: a device node, or the software NIC.
@@ -43,6 +44,17 @@ pub trait Kernel: Send + Sync {
         } else {
             Err(Errno::EINVAL)
         }
+    }
+
+    /// The next hop from a RoCE GID on a network interface to another GID, which no command
+    /// reports. By default it comes from this host's tables: see [`neighbour::resolve`].
+    fn next_hop(
+        &self,
+        source: [u8; 16],
+        interface: u32,
+        destination: [u8; 16],
+    ) -> Result<NextHop, neighbour::Error> {
+        neighbour::resolve(source, interface, destination)
     }
 }
 

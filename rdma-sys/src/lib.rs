@@ -19,6 +19,7 @@ pub mod barrier;
 pub mod dma;
 pub mod endian;
 pub mod mmio;
+pub mod neighbour;
 
 mod device_info;
 mod discovery;

@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use self::memory::Keys;
 use self::transport::Transport;
 use crate::abi::{self, command};
+use crate::neighbour::{self, NextHop};
 use crate::{
     DeviceInfo, Errno, EventFile, Kernel, Mapping, Object, ObjectKind, Request, wait_readable,
 };
@@ -84,6 +85,17 @@ impl Verbs {
     /// Maps the doorbell page or ring that the driver offers at `offset`.
     pub fn map(&self, offset: u64, length: usize) -> Result<Mapping, Errno> {
         self.transport.kernel.map(offset, length)
+    }
+
+    /// See [`Kernel::next_hop`].
+    pub fn next_hop(
+        &self,
+        source: [u8; 16],
+        interface: u32,
+        destination: [u8; 16],
+    ) -> Result<NextHop, neighbour::Error> {
+        let kernel = &self.transport.kernel;
+        kernel.next_hop(source, interface, destination)
     }
 
     /// Readable while an asynchronous event is waiting.
