@@ -41,3 +41,17 @@ fn executable(message: &Value) -> Option<Executable> {
         is_test: message["profile"]["test"] == true,
     })
 }
+
+/// The names of the workspace's integration tests, with those that `cargo test` leaves out.
+pub fn test_targets() -> Result<Vec<String>> {
+    let (sh, cargo) = (paths::shell()?, env!("CARGO"));
+    let metadata = xshell::cmd!(sh, "{cargo} metadata --no-deps --format-version 1").read()?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    Ok(items(&metadata["packages"])
+        .iter()
+        .flat_map(|package| items(&package["targets"]))
+        .filter(|target| target["kind"][0] == "test")
+        .filter_map(|target| target["name"].as_str().map(String::from))
+        .collect())
+}

@@ -30,9 +30,30 @@ pub fn install(packages: &[&str]) -> Result<()> {
 }
 
 /// Refreshes apt's lists of packages, which needs root.
-pub fn update_lists() -> Result<()> {
+fn update_lists() -> Result<()> {
     let sh = paths::shell()?;
     Ok(cmd!(sh, "apt-get update -qq").run()?)
+}
+
+/// The name of the newest Debian package that matches the regular expression `pattern`.
+pub fn newest(pattern: &str) -> Result<String> {
+    let sh = paths::shell()?;
+    // Only root can refresh the lists, and the mirrors drop superseded packages.
+    if cmd!(sh, "id -u").read()? == "0" {
+        let _lock = paths::lock("apt")?;
+        update_lists()?;
+    }
+    let found = cmd!(sh, "apt-cache search --names-only {pattern}").read()?;
+    let sorted = cmd!(sh, "sort --version-sort --reverse")
+        .stdin(found)
+        .read()?;
+    // The search also lists packages that only provide a matching name, such as unsigned kernels.
+    let names = sorted.lines().filter_map(|line| line.split(' ').next());
+    let names = names.collect::<Vec<_>>().join("\n");
+    cmd!(sh, "grep --extended-regexp --max-count=1 {pattern}")
+        .stdin(names)
+        .read()
+        .with_context(|| format!("no package matches {pattern}: this task needs Debian 12"))
 }
 
 /// Unpacks the Debian `package` into `folder`, without installing it.
