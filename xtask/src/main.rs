@@ -1,7 +1,8 @@
 //! Development tasks that need more than cargo: a C compiler, packages or a virtual machine.
 
+mod abi;
+mod arm;
 mod cargo;
-#[allow(dead_code)]
 mod packages;
 mod paths;
 mod vm;
@@ -12,6 +13,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Compare the kernel ABI's sizes, offsets and constants with the C headers.
+    Abi(abi::Args),
+    /// Run the test suite for aarch64 under qemu-user.
+    Arm(arm::Args),
     /// Print the folder that holds downloads and installed environments.
     Cache,
     /// Run the real-kernel tests, or a command, on Soft-RoCE in a QEMU guest.
@@ -20,6 +25,8 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Abi(args) => abi::run(args),
+        Task::Arm(args) => arm::run(args),
         Task::Cache => paths::cache().map(|cache| println!("{}", cache.display())),
         Task::Vm(args) => vm::run(args),
     }

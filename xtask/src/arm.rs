@@ -1,0 +1,53 @@
+//! Runs the test suite for aarch64, under qemu-user.
+
+use crate::{packages, paths};
+use anyhow::Result;
+use xshell::cmd;
+
+const TARGET: &str = "aarch64-unknown-linux-gnu";
+
+/// The oldest supported Rust, so this run checks that too.
+const RUST: &str = concat!(env!("CARGO_PKG_RUST_VERSION"), ".0");
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Arguments for `cargo test`, in place of the whole suite
+    #[arg(last = true)]
+    cargo_test: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    packages::install(&[
+        "gcc-aarch64-linux-gnu",
+        "libc6-dev-arm64-cross",
+        "qemu-user",
+    ])?;
+    let toolchain = packages::conda(&[
+        &format!("rust={RUST}"),
+        &format!("rust-std-{TARGET}={RUST}"),
+    ])?;
+    let (cargo, rustc) = (toolchain.join("bin/cargo"), toolchain.join("bin/rustc"));
+    let selection = match args.cargo_test.is_empty() {
+        true => ["--workspace", "--exclude", "xtask", "--tests"]
+            .map(String::from)
+            .into(),
+        false => args.cargo_test,
+    };
+    let sh = paths::shell()?;
+    cmd!(sh, "{cargo} test --target {TARGET} {selection...}")
+        .env("RUSTC", rustc)
+        .env("CARGO_TARGET_DIR", paths::target().join("arm"))
+        .env(
+            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+            "aarch64-linux-gnu-gcc",
+        )
+        .env(
+            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
+            "qemu-aarch64",
+        )
+        .env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu")
+        // The default CPU's pointer authentication is very slow to emulate.
+        .env("QEMU_CPU", "neoverse-n1")
+        .run()?;
+    Ok(())
+}
