@@ -5,6 +5,7 @@ mod arm;
 mod cargo;
 mod packages;
 mod paths;
+mod vendor;
 mod vm;
 
 use clap::Parser;
@@ -21,6 +22,8 @@ enum Task {
     Cache,
     /// Run the real-kernel tests, or a command, on Soft-RoCE in a QEMU guest.
     Vm(vm::Args),
+    /// Check the software NIC and the providers against rdma-core, or run COMMAND on the NIC.
+    Vendor(vendor::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,5 +32,6 @@ fn main() -> anyhow::Result<()> {
         Task::Arm(args) => arm::run(args),
         Task::Cache => paths::cache().map(|cache| println!("{}", cache.display())),
         Task::Vm(args) => vm::run(args),
+        Task::Vendor(args) => vendor::run(args),
     }
 }
