@@ -9,7 +9,7 @@ use crate::{Driver, Error};
 /// Creates a context on a device, with the provider for its family.
 pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
     match info.driver {
-        // DriverKind::Mlx5 => crate::mlx5::open(kernel, info),
+        DriverKind::Mlx5 => crate::mlx5::open(kernel, info),
         // .
         // DriverKind::Mlx4 => crate::mlx4::open(kernel, info),
         // .
@@ -28,7 +28,7 @@ macro_rules! any_ring {
         $(#[$doc])*
         #[repr(u8)]
         pub enum $name {
-            // Mlx5(crate::mlx5::$ring),
+            Mlx5(crate::mlx5::$ring),
             // .
             // Mlx4(crate::mlx4::$ring),
             // .
@@ -61,7 +61,7 @@ any_ring!(
 macro_rules! with_ring {
     ($any:ident, $value:expr, |$ring:ident| $body:expr) => {
         match $value {
-            // $crate::dispatch::$any::Mlx5($ring) => $body,
+            $crate::dispatch::$any::Mlx5($ring) => $body,
             // .
             // $crate::dispatch::$any::Mlx4($ring) => $body,
             // .

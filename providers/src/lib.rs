@@ -14,7 +14,7 @@ pub mod work;
 
 mod commands;
 
-// pub mod mlx5;
+pub mod mlx5;
 
 // pub mod mlx4;
 

@@ -1,0 +1,201 @@
+//! Reading a CQE.
+
+use std::mem::offset_of;
+
+use rdma_sys::abi::wc_status;
+use rdma_sys::endian::Be32;
+
+use super::context::Context;
+use super::layout::{
+    Descriptor, HAS_VLAN, NUMBER_MASK, VLAN_PRIORITY_SHIFT, kind, mark, opcode, origin, syndrome,
+};
+use crate::completion::{
+    Cqe, Datagram, Entry, Failure, PacketType, Quick, Scattered, Side, Success,
+};
+
+const SCATTERED: u8 = mark::SCATTER_32 | mark::SCATTER_64;
+/// An atomic's CQE does not state its length.
+const ATOMIC_BYTES: u32 = 8;
+
+/// What a ring's CQEs do not say about themselves.
+#[derive(Clone, Copy)]
+pub(super) struct Format {
+    /// The offset of the word that identifies the queue pair, which depends on the CQE version.
+    queue_offset: u32,
+    is_wide: bool,
+    is_ethernet: bool,
+}
+
+impl Format {
+    pub fn new(context: &Context, is_wide: bool) -> Self {
+        let queue_offset = match context.user_indices {
+            Some(_) => offset_of!(Descriptor, user_index),
+            None => offset_of!(Descriptor, queue_pair),
+        };
+        Self {
+            queue_offset: queue_offset as u32,
+            is_wide,
+            is_ethernet: context.is_ethernet,
+        }
+    }
+
+    /// # Safety
+    /// `cqe` points to a descriptor that does not change meanwhile.
+    #[inline(always)]
+    unsafe fn queue(&self, cqe: Cqe) -> u32 {
+        // SAFETY: the offset is of a word in the descriptor.
+        unsafe { cqe.0.add(self.queue_offset as usize).cast::<Be32>().read() }.get() & NUMBER_MASK
+    }
+
+    /// # Safety
+    /// `cqe` points to a descriptor that does not change meanwhile.
+    #[inline(always)]
+    pub unsafe fn quick(&self, cqe: Cqe) -> Quick {
+        // SAFETY: passed on to the caller.
+        let (descriptor, queue) = unsafe { (cqe.0.cast::<Descriptor>().as_ref(), self.queue(cqe)) };
+        match descriptor.mark & (kind::MASK | SCATTERED) {
+            kind::SENT => Quick::Sent {
+                queue,
+                counter: descriptor.counter.get(),
+            },
+            kind::SEND => Quick::Received {
+                queue,
+                length: descriptor.length.get(),
+            },
+            _ => Quick::Other,
+        }
+    }
+
+    /// # Safety
+    /// `cqe` points to the descriptor of a slot of this format, which does not change meanwhile.
+    #[inline]
+    pub unsafe fn decode(&self, cqe: Cqe) -> Option<Entry> {
+        // SAFETY: passed on to the caller.
+        let (descriptor, queue) = unsafe { (cqe.0.cast::<Descriptor>().as_ref(), self.queue(cqe)) };
+        // Both payloads are found from the descriptor, wherever that lies in its slot.
+        let scattered = match descriptor.mark & SCATTERED {
+            0 => Ok(None),
+            mark::SCATTER_32 => Ok(Some(Scattered::Cqe {
+                data: cqe.0,
+                capacity: 32,
+            })),
+            mark::SCATTER_64 if self.is_wide => Ok(Some(Scattered::Cqe {
+                // SAFETY: a wide slot has 64 bytes before its descriptor.
+                data: unsafe { cqe.0.sub(64) },
+                capacity: 64,
+            })),
+            // A payload outside the slot, or a compressed CQE, which we never ask for.
+            _ => Err(Failure {
+                status: wc_status::GENERAL_ERR,
+                vendor_code: 0,
+            }),
+        };
+        let (side, result) = match descriptor.mark & kind::MASK {
+            kind::SENT => (
+                Side::Send,
+                scattered.map(|payload| sent(descriptor, payload)),
+            ),
+            kind::SEND | kind::SEND_IMMEDIATE | kind::SEND_INVALIDATE | kind::WRITE_IMMEDIATE => (
+                Side::Receive,
+                scattered.map(|payload| self.received(descriptor, payload)),
+            ),
+            kind::SEND_FAILED => (Side::Send, Err(failure(descriptor))),
+            kind::RECEIVE_FAILED => (Side::Receive, Err(failure(descriptor))),
+            _ => return None,
+        };
+        Some(Entry {
+            queue,
+            side,
+            counter: descriptor.counter.get().into(),
+            result,
+        })
+    }
+
+    #[inline]
+    fn received(&self, descriptor: &Descriptor, scattered: Option<Scattered>) -> Success {
+        let kind = descriptor.mark & kind::MASK;
+        let is_write = kind == kind::WRITE_IMMEDIATE;
+        let has_immediate = is_write || kind == kind::SEND_IMMEDIATE;
+        Success {
+            length: descriptor.length.get(),
+            immediate: has_immediate.then(|| descriptor.immediate.get()),
+            is_write,
+            scattered: scattered.filter(|_| !is_write),
+            // A short payload overlays these fields. Datagrams are never scattered.
+            datagram: match scattered {
+                None => self.datagram(descriptor),
+                Some(_) => Datagram::default(),
+            },
+        }
+    }
+
+    #[inline]
+    fn datagram(&self, descriptor: &Descriptor) -> Datagram {
+        let flags = (descriptor.origin.get() >> origin::SHIFT) as u8;
+        let common = Datagram {
+            queue_pair: descriptor.origin.get() & NUMBER_MASK,
+            has_header: flags & origin::HEADER_MASK != 0,
+            ..Default::default()
+        };
+        if !self.is_ethernet {
+            return Datagram {
+                lid: descriptor.source_lid.get(),
+                service_level: flags & origin::LEVEL_MASK,
+                ..common
+            };
+        }
+        // On RoCE the packet type takes the service level's place.
+        Datagram {
+            service_level: match descriptor.headers & HAS_VLAN {
+                0 => 0,
+                _ => (descriptor.vlan.get() >> VLAN_PRIORITY_SHIFT) as u8,
+            },
+            packet_type: match flags & origin::PACKET_MASK {
+                origin::ROCE_V1 => PacketType::RoceV1,
+                origin::IPV6 => PacketType::RoceV2Ipv6,
+                origin::IPV4 => PacketType::RoceV2Ipv4,
+                _ => PacketType::Undefined,
+            },
+            ..common
+        }
+    }
+}
+
+#[inline]
+fn sent(descriptor: &Descriptor, scattered: Option<Scattered>) -> Success {
+    let [opcode, ..] = descriptor.queue_pair.get().to_be_bytes();
+    let length = match opcode {
+        opcode::READ => descriptor.length.get(),
+        opcode::COMPARE_SWAP | opcode::FETCH_ADD => ATOMIC_BYTES,
+        _ => return Success::default(),
+    };
+    Success {
+        length,
+        scattered,
+        ..Default::default()
+    }
+}
+
+#[cold]
+fn failure(descriptor: &Descriptor) -> Failure {
+    let status = match descriptor.syndrome {
+        syndrome::LOCAL_LENGTH => wc_status::LOC_LEN_ERR,
+        syndrome::LOCAL_OPERATION => wc_status::LOC_QP_OP_ERR,
+        syndrome::LOCAL_PROTECTION => wc_status::LOC_PROT_ERR,
+        syndrome::FLUSHED => wc_status::WR_FLUSH_ERR,
+        syndrome::WINDOW_BIND => wc_status::MW_BIND_ERR,
+        syndrome::BAD_RESPONSE => wc_status::BAD_RESP_ERR,
+        syndrome::LOCAL_ACCESS => wc_status::LOC_ACCESS_ERR,
+        syndrome::REMOTE_INVALID_REQUEST => wc_status::REM_INV_REQ_ERR,
+        syndrome::REMOTE_ACCESS => wc_status::REM_ACCESS_ERR,
+        syndrome::REMOTE_OPERATION => wc_status::REM_OP_ERR,
+        syndrome::RETRY_EXCEEDED => wc_status::RETRY_EXC_ERR,
+        syndrome::RNR_RETRY_EXCEEDED => wc_status::RNR_RETRY_EXC_ERR,
+        syndrome::REMOTE_ABORTED => wc_status::REM_ABORT_ERR,
+        _ => wc_status::GENERAL_ERR,
+    };
+    Failure {
+        status,
+        vendor_code: descriptor.vendor_syndrome.into(),
+    }
+}
