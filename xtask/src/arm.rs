@@ -36,6 +36,8 @@ pub fn run(args: Args) -> Result<()> {
     let sh = paths::shell()?;
     cmd!(sh, "{cargo} test --target {TARGET} {selection...}")
         .env("RUSTC", rustc)
+        // Tests that cannot run here are ignored under this flag, and print their reason.
+        .env("RUSTFLAGS", "--cfg qemu_user")
         .env("CARGO_TARGET_DIR", paths::target().join("arm"))
         .env(
             "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
