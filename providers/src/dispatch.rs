@@ -11,7 +11,7 @@ pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>
     match info.driver {
         DriverKind::Mlx5 => crate::mlx5::open(kernel, info),
         // .
-        // DriverKind::Mlx4 => crate::mlx4::open(kernel, info),
+        DriverKind::Mlx4 => crate::mlx4::open(kernel, info),
         // .
         // DriverKind::Hns => crate::hns::open(kernel, info),
         // .
@@ -30,7 +30,7 @@ macro_rules! any_ring {
         pub enum $name {
             Mlx5(crate::mlx5::$ring),
             // .
-            // Mlx4(crate::mlx4::$ring),
+            Mlx4(crate::mlx4::$ring),
             // .
             // Hns(crate::hns::$ring),
             // .
@@ -63,7 +63,7 @@ macro_rules! with_ring {
         match $value {
             $crate::dispatch::$any::Mlx5($ring) => $body,
             // .
-            // $crate::dispatch::$any::Mlx4($ring) => $body,
+            $crate::dispatch::$any::Mlx4($ring) => $body,
             // .
             // $crate::dispatch::$any::Hns($ring) => $body,
             // .

@@ -16,7 +16,7 @@ mod commands;
 
 pub mod mlx5;
 
-// pub mod mlx4;
+pub mod mlx4;
 
 // pub mod hns;
 

@@ -1,0 +1,203 @@
+//! The bytes that driver and device share. The software NIC reads the same definitions.
+
+use rdma_sys::endian::{Be16, Be32, Be64};
+use static_assertions::const_assert_eq;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// WQEs are made of segments of this size, and count their own size in them.
+pub const UNIT: usize = 16;
+/// The device fetches WQEs in pieces of this size, which inline data may not cross.
+pub const CHUNK: usize = 64;
+/// How far past the latest send WQE the device may fetch.
+pub const PREFETCH_BYTES: usize = 2048;
+/// The first word of a chunk that the device must not use if it has fetched it early.
+pub const STAMP: u32 = u32::MAX;
+/// The longest send WQE: its size field has six bits.
+pub const MAX_WQE_BYTES: usize = control::SIZE_MASK as usize * UNIT;
+/// Marks a segment whose data follows its length.
+pub const INLINE: u32 = 1 << 31;
+/// The key that ends a receive WQE's list early.
+pub const END_KEY: u32 = 0x100;
+pub const QUEUE_PAIR_MASK: u32 = (1 << 24) - 1;
+
+/// The pages that a context can map, as multiples of the page size.
+pub mod page {
+    pub const DOORBELLS: usize = 0;
+    pub const BLUEFLAME: usize = 1;
+}
+
+/// Offsets in the doorbell page.
+pub mod register {
+    /// Takes a queue pair's number, shifted by [`QUEUE_PAIR_SHIFT`].
+    pub const SEND: usize = 0x14;
+    pub const QUEUE_PAIR_SHIFT: u32 = 8;
+    pub const ARM: usize = 0x20;
+}
+
+/// A request for a completion event, in a CQ's record and in the doorbell.
+pub mod arm {
+    /// Where it lies in the record, after the consumer's position.
+    pub const RECORD_OFFSET: usize = 4;
+    pub const SOLICITED: u32 = 1 << 24;
+    pub const ANY: u32 = 2 << 24;
+    pub const SEQUENCE_SHIFT: u32 = 28;
+    pub const SEQUENCE_MASK: u32 = 3;
+}
+
+/// What a send WQE does. Its CQE repeats the value.
+pub mod opcode {
+    pub const NOP: u8 = 0x00;
+    pub const WRITE: u8 = 0x08;
+    pub const WRITE_IMMEDIATE: u8 = 0x09;
+    pub const SEND: u8 = 0x0a;
+    pub const SEND_IMMEDIATE: u8 = 0x0b;
+    pub const READ: u8 = 0x10;
+    pub const COMPARE_SWAP: u8 = 0x11;
+    pub const FETCH_ADD: u8 = 0x12;
+}
+
+/// The fields of a [`Control`] segment.
+pub mod control {
+    /// Clear in a valid WQE on the ring's first lap, set on the second, and so on.
+    pub const OWNER: u32 = 1 << 31;
+    /// Where a WQE sent by BlueFlame has its counter.
+    pub const COUNTER_SHIFT: u32 = 8;
+    pub const SIZE_MASK: u8 = 0x3f;
+    pub const FENCE: u8 = 1 << 6;
+    pub const SOLICITED: u32 = 1 << 1;
+    pub const SIGNALED: u32 = 3 << 2;
+}
+
+/// The fields of a [`DatagramSegment`].
+pub mod vector {
+    pub const PORT_SHIFT: u32 = 24;
+    pub const PORT_MASK: u32 = 3;
+    pub const HAS_VLAN: u32 = 1 << 29;
+    pub const GLOBAL: u8 = 0x80;
+    pub const LEVEL_SHIFT: u32 = 28;
+    /// Ethernet has eight priorities where InfiniBand has sixteen service levels.
+    pub const PRIORITY_SHIFT: u32 = 29;
+    pub const CLASS_SHIFT: u32 = 20;
+    pub const FLOW_LABEL_MASK: u32 = (1 << 20) - 1;
+    pub const VLAN_PRIORITY_SHIFT: u32 = 13;
+}
+
+/// The fields of a [`CompletionEntry`].
+pub mod cqe {
+    /// Clear in a valid CQE on the ring's first lap, set on the second, and so on.
+    pub const OWNER: u8 = 0x80;
+    pub const IS_SEND: u8 = 0x40;
+    pub const OPCODE_MASK: u8 = 0x1f;
+    pub const RECEIVED_WRITE_IMMEDIATE: u8 = 0x00;
+    pub const RECEIVED_SEND: u8 = 0x01;
+    pub const RECEIVED_SEND_IMMEDIATE: u8 = 0x02;
+    /// Marks where the device changed rings. Every send opcode used here is lower.
+    pub const RESIZE: u8 = 0x16;
+    pub const ERROR: u8 = 0x1e;
+    pub const HAS_HEADER: u32 = 1 << 31;
+    pub const LEVEL_SHIFT: u32 = 12;
+    pub const PRIORITY_SHIFT: u32 = 13;
+
+    /// Where the entry lies in a slot of `stride` bytes.
+    pub const fn offset(stride: usize) -> usize {
+        if stride == 64 { 32 } else { 0 }
+    }
+}
+
+/// Why a request failed.
+pub mod syndrome {
+    pub const LOCAL_LENGTH: u8 = 0x01;
+    pub const LOCAL_QP_OPERATION: u8 = 0x02;
+    pub const LOCAL_PROTECTION: u8 = 0x04;
+    pub const FLUSHED: u8 = 0x05;
+    pub const WINDOW_BIND: u8 = 0x06;
+    pub const BAD_RESPONSE: u8 = 0x10;
+    pub const LOCAL_ACCESS: u8 = 0x11;
+    pub const REMOTE_INVALID_REQUEST: u8 = 0x12;
+    pub const REMOTE_ACCESS: u8 = 0x13;
+    pub const REMOTE_OPERATION: u8 = 0x14;
+    pub const RETRY_EXCEEDED: u8 = 0x15;
+    pub const RNR_RETRY_EXCEEDED: u8 = 0x16;
+    pub const REMOTE_ABORTED: u8 = 0x22;
+}
+
+macro_rules! layouts {
+    ($($(#[$doc:meta])* $name:ident, $size:literal bytes { $($fields:tt)* })*) => {$(
+        $(#[$doc])*
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+        pub struct $name { $($fields)* }
+        const_assert_eq!(size_of::<$name>(), $size);
+    )*};
+}
+
+layouts! {
+    /// The start of every send WQE.
+    Control, 16 bytes {
+        pub owner_opcode: Be32,
+        /// Needed only by BlueFlame.
+        pub queue_pair: [u8; 3],
+        pub fence_size: u8,
+        pub flags: Be32,
+        pub immediate: Be32,
+    }
+
+    RemoteSegment, 16 bytes {
+        pub address: Be64,
+        pub key: Be32,
+        pub reserved: u32,
+    }
+
+    AtomicSegment, 16 bytes {
+        pub swap_or_add: Be64,
+        pub compare: Be64,
+    }
+
+    DatagramSegment, 48 bytes {
+        pub port_domain: Be32,
+        pub reserved: u8,
+        pub global_path_bits: u8,
+        pub lid: Be16,
+        pub reserved_too: u8,
+        pub source_gid_index: u8,
+        pub rate: u8,
+        pub hop_limit: u8,
+        pub level_class_flow: Be32,
+        pub gid: [u8; 16],
+        pub queue_pair: Be32,
+        pub q_key: Be32,
+        pub vlan: Be16,
+        pub mac: [u8; 6],
+    }
+
+    DataSegment, 16 bytes {
+        /// Zero means 2 GiB.
+        pub length: Be32,
+        pub key: Be32,
+        pub address: Be64,
+    }
+
+    /// The start of a shared receive WQE, which names the one that the device takes after it.
+    Link, 16 bytes {
+        pub reserved: u16,
+        pub next: Be16,
+        pub padding: [u32; 3],
+    }
+
+    CompletionEntry, 32 bytes {
+        pub queue_pair: Be32,
+        pub immediate: Be32,
+        pub header_source: Be32,
+        pub level_vlan: Be16,
+        /// On Ethernet, the start of the sender's MAC.
+        pub lid: Be16,
+        pub status: Be32,
+        pub length: Be32,
+        pub counter: Be16,
+        /// This and the syndrome count only in an error CQE.
+        pub vendor_code: u8,
+        pub syndrome: u8,
+        pub reserved: [u8; 3],
+        pub owner_opcode: u8,
+    }
+}

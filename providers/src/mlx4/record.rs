@@ -1,0 +1,47 @@
+//! A doorbell record: a word in host memory through which the device learns a ring's position.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::memory::Record;
+
+#[derive(Clone)]
+pub struct RecordWord {
+    word: NonNull<AtomicU32>,
+    _record: Arc<Record>,
+}
+
+// SAFETY: the word lies in a record that this keeps, and is only ever accessed atomically.
+unsafe impl Send for RecordWord {}
+// SAFETY: as above.
+unsafe impl Sync for RecordWord {}
+
+impl RecordWord {
+    /// The word that is `OFFSET` bytes into `record`.
+    pub fn new<const OFFSET: usize>(record: &Arc<Record>) -> Self {
+        const { assert!(OFFSET == 0 || OFFSET == size_of::<u32>()) };
+        Self {
+            // SAFETY: a record is longer than two words.
+            word: unsafe { record.as_ptr().add(OFFSET) }.cast(),
+            _record: record.clone(),
+        }
+    }
+
+    #[inline(always)]
+    fn word(&self) -> &AtomicU32 {
+        // SAFETY: the word is aligned, and lives as long as `self`.
+        unsafe { self.word.as_ref() }
+    }
+
+    /// Orders nothing for the device: the caller puts a barrier first.
+    #[inline(always)]
+    pub fn set(&self, value: u32) {
+        self.word().store(value.to_be(), Release);
+    }
+
+    pub fn get(&self) -> u32 {
+        u32::from_be(self.word().load(Acquire))
+    }
+}

@@ -1,0 +1,53 @@
+//! A queue pair's own receive queue.
+
+use rdma_sys::barrier;
+
+use super::cursor::Cursor;
+use super::layout::UNIT;
+use super::record::RecordWord;
+use super::wqe;
+use crate::work::{RecvRing, Segment};
+
+pub struct RecvQueue {
+    cursor: Cursor,
+    /// The device reads a whole slot unless the list ends, whatever was asked for at creation.
+    segments: u32,
+    counter: u16,
+    record: RecordWord,
+}
+
+impl RecvQueue {
+    /// `cursor` covers whole slots.
+    pub(super) fn new(cursor: Cursor, record: RecordWord) -> Self {
+        Self {
+            segments: (cursor.stride() / UNIT) as u32,
+            cursor,
+            counter: 0,
+            record,
+        }
+    }
+}
+
+impl RecvRing for RecvQueue {
+    #[inline(always)]
+    unsafe fn write(&mut self, segments: &[Segment]) {
+        let slot = self.cursor.slot().as_ptr();
+        self.cursor.advance();
+        // SAFETY: the caller leaves this slot free, and keeps within the limit it was sized for.
+        unsafe { wqe::scatter(slot.cast(), self.segments, segments) };
+        self.counter = self.counter.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {
+        let counter = self.counter;
+        barrier::before_doorbell_record();
+        self.record.set(counter.into());
+    }
+
+    fn reset(&mut self) {
+        self.cursor.rewind();
+        self.counter = 0;
+        self.record.set(0);
+    }
+}

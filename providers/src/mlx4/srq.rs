@@ -1,0 +1,92 @@
+//! A shared receive queue: a list through the WQEs, which the device follows.
+//!
+//! The list runs through the posted WQEs and on through the free ones. A completed WQE joins its
+//! end, so one WQE is always free to hold the link.
+
+use std::sync::Arc;
+
+use rdma_sys::endian::Be16;
+use rdma_sys::{Pages, barrier};
+
+use super::geometry::Shape;
+use super::layout::{DataSegment, Link, UNIT};
+use super::record::RecordWord;
+use super::wqe;
+use crate::work::{Segment, SharedRing};
+
+pub struct SharedQueue {
+    pages: Arc<Pages>,
+    stride: usize,
+    segments: u32,
+    first_free: u16,
+    last_free: u16,
+    counter: u16,
+    record: RecordWord,
+}
+
+impl SharedQueue {
+    /// The most WQEs that a link can tell apart.
+    pub(super) const MAX_SLOTS: u32 = 1 << u16::BITS;
+
+    /// Links the WQEs, which must happen before the device is given them.
+    pub(super) fn new(pages: Arc<Pages>, shape: Shape, segments: u32, record: RecordWord) -> Self {
+        assert!(shape.bytes() <= pages.len() && shape.slots <= Self::MAX_SLOTS);
+        let last = (shape.slots - 1) as u16;
+        let queue = Self {
+            pages,
+            stride: shape.stride,
+            segments,
+            first_free: 0,
+            last_free: last,
+            counter: 0,
+            record,
+        };
+        for index in 0..=last {
+            let link = queue.wqe(index);
+            // SAFETY: these are the units of one slot, which nothing else uses yet.
+            unsafe {
+                (*link).next = Be16::new(index.wrapping_add(1) & last);
+                for unit in 1..shape.stride / UNIT {
+                    link.add(unit).cast::<DataSegment>().write(wqe::END);
+                }
+            }
+        }
+        queue
+    }
+
+    #[inline(always)]
+    fn wqe(&self, index: u16) -> *mut Link {
+        let start = self.pages.as_ptr().as_ptr();
+        start.wrapping_add(usize::from(index) * self.stride).cast()
+    }
+}
+
+impl SharedRing for SharedQueue {
+    #[inline(always)]
+    unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
+        let index = self.first_free;
+        let link = self.wqe(index);
+        // SAFETY: the caller leaves this WQE and another free, and keeps within the limit. The
+        // device never writes to the ring, so every link is an index that we put there.
+        unsafe {
+            self.first_free = (*link).next.get();
+            wqe::scatter(link.add(1).cast(), self.segments, segments);
+        }
+        self.counter = self.counter.wrapping_add(1);
+        index.into()
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {
+        let counter = self.counter;
+        barrier::before_doorbell_record();
+        self.record.set(counter.into());
+    }
+
+    #[inline(always)]
+    unsafe fn free(&mut self, index: u32) {
+        // SAFETY: the last free WQE is not posted, so the device does not read its link.
+        unsafe { (*self.wqe(self.last_free)).next = Be16::new(index as u16) };
+        self.last_free = index as u16;
+    }
+}

@@ -1,0 +1,143 @@
+//! Writing the segments of a WQE.
+//!
+//! The device may fetch any chunk of a send WQE early. It trusts one after the first unless it
+//! starts with the stamp, so that word is always the last of its chunk to be written.
+
+use rdma_sys::barrier;
+use rdma_sys::endian::{Be32, Be64};
+
+use super::layout::{CHUNK, DataSegment, END_KEY, INLINE, STAMP, UNIT};
+use crate::work::Segment;
+
+const LENGTH_BYTES: usize = size_of::<Be32>();
+
+/// Ends a receive WQE's list.
+pub const END: DataSegment = DataSegment {
+    length: Be32::new(0),
+    key: Be32::new(END_KEY),
+    address: Be64::new(0),
+};
+
+#[inline(always)]
+fn encode(segment: &Segment) -> DataSegment {
+    DataSegment {
+        length: Be32::new(segment.length),
+        key: Be32::new(segment.key),
+        address: Be64::new(segment.address),
+    }
+}
+
+/// Writes a receive's segments, and ends the list if it is shorter than `room`.
+///
+/// # Safety
+/// `list` has room for `room` segments, which is no fewer than there are.
+#[inline(always)]
+pub unsafe fn scatter(list: *mut DataSegment, room: u32, segments: &[Segment]) {
+    // SAFETY: every index is below `room`.
+    unsafe {
+        for (index, segment) in segments.iter().enumerate() {
+            list.add(index).write(encode(segment));
+        }
+        if (segments.len() as u32) < room {
+            list.add(segments.len()).write(END);
+        }
+    }
+}
+
+/// Writes a send's segments from `offset`, and returns where they end.
+///
+/// # Safety
+/// The slot at `wqe` has room for them.
+#[inline(always)]
+pub unsafe fn gather(wqe: *mut u8, offset: usize, segments: &[Segment]) -> usize {
+    for (index, segment) in segments.iter().enumerate().rev() {
+        let offset = offset + index * UNIT;
+        let encoded = encode(segment);
+        // SAFETY: the caller vouches for the room.
+        unsafe {
+            let place = wqe.add(offset).cast::<DataSegment>();
+            (*place).address = encoded.address;
+            (*place).key = encoded.key;
+            write_length(wqe, offset, segment.length);
+        }
+    }
+    offset + segments.len() * UNIT
+}
+
+/// Copies `bytes` into a WQE from `offset`, and returns where they end.
+///
+/// # Safety
+/// The slot at `wqe` has room for them, and for a length in each chunk.
+#[inline(always)]
+pub unsafe fn inline(wqe: *mut u8, offset: usize, bytes: &[u8]) -> usize {
+    // SAFETY: the conditions are the same.
+    unsafe {
+        if bytes.len() <= room_in_chunk(offset) {
+            inline_piece(wqe, offset, bytes)
+        } else {
+            inline_pieces(wqe, offset, bytes)
+        }
+    }
+}
+
+#[inline(always)]
+fn room_in_chunk(offset: usize) -> usize {
+    CHUNK - offset % CHUNK - LENGTH_BYTES
+}
+
+#[inline(never)]
+unsafe fn inline_pieces(wqe: *mut u8, mut offset: usize, bytes: &[u8]) -> usize {
+    let (first, rest) = bytes.split_at(room_in_chunk(offset));
+    // SAFETY: the caller vouches for the room, and each piece but the last fills its chunk.
+    unsafe {
+        offset = inline_piece(wqe, offset, first);
+        let (whole, last) = rest.as_chunks::<{ CHUNK - LENGTH_BYTES }>();
+        for piece in whole {
+            offset = inline_piece(wqe, offset, piece);
+        }
+        if !last.is_empty() {
+            offset = inline_piece(wqe, offset, last);
+        }
+    }
+    offset
+}
+
+#[inline(always)]
+unsafe fn inline_piece(wqe: *mut u8, offset: usize, piece: &[u8]) -> usize {
+    let data = offset + LENGTH_BYTES;
+    // SAFETY: the caller vouches for the room, and nobody has a slice of the ring.
+    unsafe {
+        wqe.add(data)
+            .copy_from_nonoverlapping(piece.as_ptr(), piece.len());
+        write_length(wqe, offset, INLINE | piece.len() as u32);
+    }
+    data + piece.len()
+}
+
+/// Writes a segment's first word, which may replace a stamp.
+#[inline(always)]
+unsafe fn write_length(wqe: *mut u8, offset: usize, length: u32) {
+    if offset.is_multiple_of(CHUNK) {
+        barrier::before_doorbell_record();
+    }
+    // SAFETY: the caller vouches for the room, and segments are aligned.
+    unsafe {
+        wqe.add(offset)
+            .cast::<Be32>()
+            .write_volatile(Be32::new(length))
+    };
+}
+
+/// Marks every chunk but the first, of the `bytes` at `wqe`, as not to be used.
+///
+/// # Safety
+/// They lie in one slot, which the device has finished with.
+#[inline(always)]
+pub unsafe fn stamp(wqe: *mut u8, bytes: usize) {
+    let mut offset = CHUNK;
+    while offset < bytes {
+        // SAFETY: the caller vouches for the range.
+        unsafe { wqe.add(offset).cast::<u32>().write_volatile(STAMP) };
+        offset += CHUNK;
+    }
+}
