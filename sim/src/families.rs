@@ -7,7 +7,7 @@ use crate::frontend::Family;
 pub(crate) const FAMILIES: &[Family] = &[
     // crate::mlx5::FAMILY,
 
-    // crate::mlx4::FAMILY,
+    crate::mlx4::FAMILY,
 
     // crate::hns::FAMILY,
 ];

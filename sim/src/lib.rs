@@ -5,6 +5,7 @@ mod error;
 mod families;
 mod frontend;
 mod memory;
+mod mlx4;
 
 pub use error::Error;
 pub use memory::Access;
