@@ -89,6 +89,17 @@ impl Route {
 }
 
 impl GlobalRoute {
+    /// A RoCE v2 source port for this flow. Switches spread flows over their links by it.
+    pub fn udp_source_port(&self) -> u16 {
+        const PORT_BITS: u32 = 14;
+        const LABEL_MASK: u32 = (1 << 20) - 1;
+        let entropy = match self.flow_label & LABEL_MASK {
+            0 => fastrand::u16(..),
+            label => (label ^ label >> PORT_BITS) as u16,
+        };
+        entropy | u16::MAX << PORT_BITS
+    }
+
     /// The MAC and VLAN of a RoCE route, for a driver that leaves them to user space.
     pub fn next_hop(&self, verbs: &Verbs) -> Result<NextHop, Error> {
         verbs

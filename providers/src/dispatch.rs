@@ -13,7 +13,7 @@ pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>
         // .
         DriverKind::Mlx4 => crate::mlx4::open(kernel, info),
         // .
-        // DriverKind::Hns => crate::hns::open(kernel, info),
+        DriverKind::Hns => crate::hns::open(kernel, info),
         // .
         DriverKind::Rxe => crate::rxe::open(kernel, info),
         _ => Err(Error::Unsupported(format!(
@@ -32,7 +32,7 @@ macro_rules! any_ring {
             // .
             Mlx4(crate::mlx4::$ring),
             // .
-            // Hns(crate::hns::$ring),
+            Hns(crate::hns::$ring),
             // .
             Rxe(crate::rxe::$ring),
         }
@@ -65,7 +65,7 @@ macro_rules! with_ring {
             // .
             $crate::dispatch::$any::Mlx4($ring) => $body,
             // .
-            // $crate::dispatch::$any::Hns($ring) => $body,
+            $crate::dispatch::$any::Hns($ring) => $body,
             // .
             $crate::dispatch::$any::Rxe($ring) => $body,
         }

@@ -184,7 +184,7 @@ pub struct NewQueuePair {
     pub limits: SendLimits,
     /// `None` with a shared receive queue.
     pub recv: Option<AnyRecvRing>,
-    /// What the device really does, which is at most what was asked for.
+    /// What the device really does. Only hns, which has no dma-buf, can do more than was asked.
     pub scatter: Scatter,
     pub inline_receives: Option<Box<dyn InlineReceives>>,
     /// The device flushes only when asked, so the caller sends modify-to-ERR after an error CQE,

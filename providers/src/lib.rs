@@ -18,7 +18,7 @@ pub mod mlx5;
 
 pub mod mlx4;
 
-// pub mod hns;
+pub mod hns;
 
 pub mod rxe;
 

@@ -59,18 +59,8 @@ fn encode(route: &Route) -> Vector {
         encoded.hop_limit = global.hop_limit;
         encoded.gid = global.destination;
         if route.is_ethernet && global.source_is_roce_v2 {
-            encoded.lid = Be16::new(udp_source_port(flow_label));
+            encoded.lid = Be16::new(global.udp_source_port());
         }
     }
     encoded
-}
-
-/// Switches spread flows over their links by this port.
-fn udp_source_port(flow_label: u32) -> u16 {
-    const PORT_BITS: u32 = 14;
-    let entropy = match flow_label {
-        0 => fastrand::u16(..),
-        label => (label ^ label >> PORT_BITS) as u16,
-    };
-    entropy | vector::FIRST_UDP_PORT
 }

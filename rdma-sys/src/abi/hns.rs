@@ -96,3 +96,6 @@ constants! {
         RQ_RECORD_DB = 1, SQ_RECORD_DB = 1 << 1, OWNER_DB = 1 << 2, DIRECT_WQE = 1 << 5,
     }
 }
+
+/// The `tc_mode` of a port that picks a packet's priority by its DSCP, not by its service level.
+pub const TC_MODE_DSCP: u8 = 1;

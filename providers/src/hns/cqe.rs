@@ -1,0 +1,126 @@
+//! Decoding CQEs.
+
+use std::ptr::NonNull;
+
+use rdma_sys::abi::wc_status;
+
+use super::layout::{cqe, packet_type, received, status};
+use crate::completion::{Datagram, Entry, Failure, PacketType, Quick, Scattered, Side, Success};
+
+/// A CQE, without the payload that may follow it.
+pub(super) type Words = [u32; cqe::BYTES / size_of::<u32>()];
+
+#[inline(always)]
+pub(super) fn quick(words: &Words) -> Quick {
+    const OUTCOME: u32 = cqe::STATUS.mask() | cqe::IS_RECEIVE.mask();
+    const KIND: u32 = OUTCOME | cqe::OPCODE.mask() | cqe::PAYLOAD_IN_WQE.mask();
+    const PLAIN_RECEIVE: u32 = cqe::IS_RECEIVE.mask() | cqe::OPCODE.with(received::SEND);
+
+    let first = words[0];
+    let queue = cqe::QUEUE_PAIR.get(words);
+    if first & OUTCOME == 0 {
+        Quick::Sent {
+            queue,
+            counter: cqe::WQE_INDEX.of(first) as u16,
+        }
+    } else if first & KIND == PLAIN_RECEIVE && cqe::PAYLOAD_IN_CQE.get(words) == 0 {
+        Quick::Received {
+            queue,
+            length: cqe::LENGTH.get(words),
+        }
+    } else {
+        Quick::Other
+    }
+}
+
+/// `capacity` bytes at `tail` follow the words in their slot.
+#[inline]
+pub(super) fn decode(words: &Words, tail: NonNull<u8>, capacity: u32) -> Entry {
+    let side = match cqe::IS_RECEIVE.get(words) {
+        0 => Side::Send,
+        _ => Side::Receive,
+    };
+    let result = match (cqe::STATUS.get(words), side) {
+        (status::SUCCESS, Side::Send) => Ok(Success {
+            length: cqe::LENGTH.get(words),
+            ..Default::default()
+        }),
+        (status::SUCCESS, Side::Receive) => arrival(
+            words,
+            Scattered::Cqe {
+                data: tail,
+                capacity,
+            },
+        )
+        .ok_or(wc_status::GENERAL_ERR),
+        (status, _) => Err(verbs_status(status)),
+    };
+    Entry {
+        queue: cqe::QUEUE_PAIR.get(words),
+        side,
+        counter: cqe::WQE_INDEX.get(words),
+        result: result.map_err(|status| Failure {
+            status,
+            vendor_code: cqe::SUB_STATUS.get(words),
+        }),
+    }
+}
+
+/// `None` if the opcode is unknown.
+#[inline]
+fn arrival(words: &Words, tail: Scattered) -> Option<Success> {
+    let immediate = Some(cqe::IMMEDIATE.get(words));
+    let (immediate, is_write) = match cqe::OPCODE.get(words) {
+        received::SEND | received::SEND_WITH_INVALIDATE => (None, false),
+        received::SEND_WITH_IMMEDIATE => (immediate, false),
+        received::WRITE_WITH_IMMEDIATE => (immediate, true),
+        _ => return None,
+    };
+    let scattered = if is_write {
+        None
+    } else if cqe::PAYLOAD_IN_CQE.get(words) != 0 {
+        Some(tail)
+    } else {
+        (cqe::PAYLOAD_IN_WQE.get(words) != 0).then_some(Scattered::ReceiveWqe)
+    };
+    let datagram = Datagram {
+        queue_pair: cqe::SOURCE_QUEUE_PAIR.get(words),
+        lid: 0,
+        service_level: cqe::SERVICE_LEVEL.get(words) as u8,
+        has_header: cqe::HAS_HEADER.get(words) != 0,
+        packet_type: match cqe::PACKET_TYPE.get(words) {
+            packet_type::ROCE_V1 => PacketType::RoceV1,
+            packet_type::ROCE_V2_IPV4 => PacketType::RoceV2Ipv4,
+            packet_type::ROCE_V2_IPV6 => PacketType::RoceV2Ipv6,
+            _ => PacketType::Undefined,
+        },
+    };
+    Some(Success {
+        length: cqe::LENGTH.get(words),
+        immediate,
+        is_write,
+        scattered,
+        datagram,
+    })
+}
+
+#[cold]
+fn verbs_status(status: u32) -> u8 {
+    match status {
+        status::LOCAL_LENGTH => wc_status::LOC_LEN_ERR,
+        status::LOCAL_QP_OPERATION => wc_status::LOC_QP_OP_ERR,
+        status::LOCAL_PROTECTION => wc_status::LOC_PROT_ERR,
+        status::FLUSHED => wc_status::WR_FLUSH_ERR,
+        status::MEMORY_MANAGEMENT => wc_status::MW_BIND_ERR,
+        status::BAD_RESPONSE => wc_status::BAD_RESP_ERR,
+        status::LOCAL_ACCESS => wc_status::LOC_ACCESS_ERR,
+        status::REMOTE_INVALID_REQUEST => wc_status::REM_INV_REQ_ERR,
+        status::REMOTE_ACCESS => wc_status::REM_ACCESS_ERR,
+        status::REMOTE_OPERATION => wc_status::REM_OP_ERR,
+        status::RETRY_EXCEEDED => wc_status::RETRY_EXC_ERR,
+        status::RNR_RETRY_EXCEEDED => wc_status::RNR_RETRY_EXC_ERR,
+        status::REMOTE_ABORTED => wc_status::REM_ABORT_ERR,
+        status::XRC_VIOLATION => wc_status::REM_INV_RD_REQ_ERR,
+        _ => wc_status::GENERAL_ERR,
+    }
+}

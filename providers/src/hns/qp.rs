@@ -1,0 +1,238 @@
+//! Creating a queue pair. One allocation holds its send, extension and receive rings, in that order.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+
+use rdma_sys::abi::{self, ModifyQp, QpAttrMask, hns};
+use zerocopy::IntoBytes;
+
+use super::context::{Context, agree};
+use super::extension::Extension;
+use super::layout::{HARDWARE_PAGE, MIN_ENTRIES, doorbell, rc, segment, ud, wqe};
+use super::recv::{RecvQueue, Shape, Wqes};
+use super::ring::{Index, Place, Producer, Register, area_bytes};
+use super::send::{Parts, SendQueue};
+use crate::Error;
+use crate::dispatch::{AnyRecvRing, AnySendRing};
+use crate::driver::{NewQueuePair, QueuePairSpec, Receives, Scatter, SendLimits, Transport};
+use crate::memory::{pinning, ring_pages};
+
+/// What a send queue must know of its modify commands, which do not pass through it.
+#[derive(Default)]
+pub(super) struct Learnt {
+    q_key: AtomicU32,
+    /// One more than the priority that replaces the service level, or 0.
+    priority: AtomicU8,
+}
+
+impl Learnt {
+    pub fn note(&self, command: &ModifyQp, response: &hns::ModifyQpResp) {
+        let mask = QpAttrMask::from_bits_retain(command.attr_mask);
+        if mask.contains(QpAttrMask::QKEY) {
+            self.q_key.store(command.qkey, Relaxed);
+        }
+        if mask.contains(QpAttrMask::AV) {
+            let by_dscp = response.tc_mode == hns::TC_MODE_DSCP;
+            let priority = if by_dscp {
+                response.priority.saturating_add(1)
+            } else {
+                0
+            };
+            self.priority.store(priority, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub fn q_key(&self) -> u32 {
+        self.q_key.load(Relaxed)
+    }
+
+    /// The priority that the port gives the path's DSCP, if it goes by that.
+    pub fn priority(&self) -> Option<u8> {
+        self.priority.load(Relaxed).checked_sub(1)
+    }
+}
+
+/// The sizes of the send side, which the kernel works out again from the command.
+struct SendShape {
+    entries: u32,
+    extension_entries: u32,
+    /// What the kernel is asked for.
+    inline_asked: u32,
+    /// What the rings have room for.
+    inline_room: u32,
+}
+
+impl SendShape {
+    fn new(spec: &QueuePairSpec<'_>, extended_inline: Option<u32>) -> Result<Self, Error> {
+        let (inner_segments, inner_inline) = match spec.transport {
+            Transport::Ud => (0, ud::INNER_INLINE.len() as u32),
+            _ => (rc::INNER_SEGMENTS as u32, rc::INNER_INLINE as u32),
+        };
+        check_inline(spec.inline, extended_inline.unwrap_or(inner_inline))?;
+        let entries = spec.send_depth.max(MIN_ENTRIES).next_power_of_two();
+        let mut share = spec.send_segments.saturating_sub(inner_segments);
+        let (mut inline_asked, mut inline_room) = (spec.inline, inner_inline);
+        if let Some(limit) = extended_inline {
+            inline_asked = round_up(spec.inline).min(limit);
+            let inline_share = round_up(inline_asked) / segment::BYTES as u32;
+            if inline_share > inner_segments {
+                share = share.max(inline_share);
+            }
+            share = round_up(share);
+            inline_room = inline_room.max(share * segment::BYTES as u32);
+        }
+        let extension_entries = match round_up(entries * share) {
+            0 => 0,
+            needed => needed.max((HARDWARE_PAGE / segment::BYTES) as u32),
+        };
+        Ok(Self {
+            entries,
+            extension_entries,
+            inline_asked,
+            inline_room,
+        })
+    }
+}
+
+/// The next power of two, except that 0 stays 0.
+fn round_up(value: u32) -> u32 {
+    if value == 0 {
+        0
+    } else {
+        value.next_power_of_two()
+    }
+}
+
+fn check_inline(asked: u32, limit: u32) -> Result<(), Error> {
+    if asked > limit {
+        return Err(Error::Limit {
+            what: "inline data",
+            asked: asked.into(),
+            limit: limit.into(),
+        });
+    }
+    Ok(())
+}
+
+pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, Error> {
+    match spec.transport {
+        Transport::Rc => {}
+        Transport::Ud => context.require_datagrams()?,
+        Transport::Uc => {
+            return Err(Error::Unsupported(
+                "hns devices have no UC transport (use RC)".to_owned(),
+            ));
+        }
+    }
+    let send = SendShape::new(spec, context.extended_inline)?;
+    let recv = match spec.receives {
+        Receives::Own(size) => {
+            let shape = Shape::new(size.depth.max(MIN_ENTRIES), size.segments, context.is_hip08);
+            Some((shape, context.records.take()?))
+        }
+        Receives::Shared(_) => None,
+    };
+    let extension_offset = area_bytes(send.entries, wqe::BYTES);
+    let recv_offset = extension_offset + area_bytes(send.extension_entries, segment::BYTES);
+    let pages = ring_pages(recv_offset + recv.as_ref().map_or(0, |(shape, _)| shape.bytes()))?;
+    let send_record = context.records.take()?;
+
+    let mut command = abi::ExCreateQp {
+        max_send_wr: send.entries,
+        max_inline_data: send.inline_asked,
+        ..spec.command()
+    };
+    let mut request = hns::CreateQp {
+        buf_addr: pages.address(),
+        sdb_addr: send_record.address(),
+        log_sq_bb_count: send.entries.ilog2() as u8,
+        log_sq_stride: wqe::BYTES.ilog2() as u8,
+        ..Default::default()
+    };
+    if let Some((shape, record)) = &recv {
+        (command.max_recv_wr, command.max_recv_sge) = (shape.entries, shape.slots);
+        request.db_addr = record.address();
+    }
+    let mut response = hns::CreateQpResp::default();
+    // SAFETY: the object keeps the pages and both records.
+    let (object, created) = unsafe {
+        context
+            .verbs
+            .create_qp(&command, request.as_bytes(), response.as_mut_bytes())
+    }
+    .map_err(pinning(pages.len()))?;
+    object.keep(pages.clone());
+    object.keep(send_record.clone());
+    if let Some((shape, record)) = &recv {
+        object.keep(record.clone());
+        agree("receives", shape.entries, created.max_recv_wr)?;
+        agree("segments per receive", shape.slots, created.max_recv_sge)?;
+    }
+    // The kernel lowers this without complaint, and also raises it past the chip's limit.
+    let inline = (created.max_inline_data.min(send.inline_room))
+        .min(context.extended_inline.unwrap_or(u32::MAX));
+    check_inline(spec.inline, inline)?;
+
+    let has = |capability| response.cap_flags & capability != 0;
+    let register = if has(hns::qp_cap::DIRECT_WQE) {
+        Register::of_queue_pair(&context.verbs, response.dwqe_mmap_key)?
+    } else {
+        let own = context.register_unless(has(hns::qp_cap::SQ_RECORD_DB))?;
+        own.unwrap_or_else(|| context.register.clone())
+    };
+    let recv = match recv {
+        None => None,
+        Some((shape, record)) => {
+            let register = context.register_unless(has(hns::qp_cap::RQ_RECORD_DB))?;
+            Some(RecvQueue {
+                wqes: Wqes::new(pages.clone(), recv_offset, shape),
+                producer: Producer::new(record, register, doorbell::RECEIVE, created.qpn),
+            })
+        }
+    };
+    let learnt = Arc::default();
+    context
+        .learnt()
+        .insert(object.handle(), Arc::downgrade(&learnt));
+    let queue = SendQueue::new(Parts {
+        entries: send.entries,
+        extension: Extension::new(
+            Place::in_pages(&pages, extension_offset),
+            send.extension_entries,
+        ),
+        pages,
+        record: Index::new(send_record),
+        register,
+        capabilities: response.cap_flags,
+        number: created.qpn,
+        domain: ud::DOMAIN.with(spec.domain.number),
+        learnt,
+    });
+
+    // No queue pair can opt out of inline receives, and Linux 6.1 turns on those into the WQE
+    // without being asked and without saying so.
+    let is_rc = spec.transport == Transport::Rc;
+    let scatters = is_rc && (recv.is_some() || context.payloads_in_cqes);
+    Ok(NewQueuePair {
+        object,
+        number: created.qpn,
+        queue: created.qpn,
+        send: AnySendRing::Hns(queue),
+        limits: SendLimits {
+            inline,
+            counter_mask: (send.entries - 1) as u16,
+            can_post_nothing: is_rc,
+        },
+        scatter: if scatters {
+            Scatter::Receives
+        } else {
+            Scatter::Off
+        },
+        inline_receives: (recv.as_ref().filter(|_| is_rc))
+            .map(|recv| Box::new(recv.wqes.clone()) as _),
+        recv: recv.map(AnyRecvRing::Hns),
+        flushes_on_request: true,
+    })
+}

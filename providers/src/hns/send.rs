@@ -1,0 +1,212 @@
+//! The send queue: a ring of 64-byte WQEs, and its doorbell.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rdma_sys::abi::hns::qp_cap;
+use rdma_sys::{Errno, Pages, barrier};
+
+use super::address::Path;
+use super::extension::Extension;
+use super::layout::{doorbell, wqe};
+use super::qp::Learnt;
+use super::ring::{Index, Place, Register};
+use super::wqe::{connected, datagram};
+use crate::work::{Operation, Payload, SendRing, Work, Written};
+
+/// In a request's Q_Key, this bit asks for the queue pair's own.
+const OWN_Q_KEY: u32 = 1 << 31;
+
+/// `Written::words[0]` is the WQE's first word. It holds the owner bit, so it is stored last.
+pub struct SendQueue {
+    next: Place,
+    end: Place,
+    /// The owner bit of this lap's WQEs.
+    owner: u32,
+    /// WQEs written since creation or the last reset.
+    count: u16,
+    is_direct: bool,
+    /// The device reads on past the doorbell's count, for as long as owner bits are valid.
+    reads_ahead: bool,
+    /// The doorbell, without the count.
+    doorbell: u64,
+    /// What a direct WQE adds to its first word, without the count.
+    direct: u32,
+    domain: u32,
+    extension: Extension,
+    record: Index,
+    register: Register,
+    learnt: Arc<Learnt>,
+    pages: Arc<Pages>,
+}
+
+/// What a send queue is made from. Its WQEs start the pages.
+pub(super) struct Parts {
+    pub pages: Arc<Pages>,
+    pub entries: u32,
+    pub extension: Extension,
+    pub record: Index,
+    /// The queue pair's own if `capabilities` has direct WQEs.
+    pub register: Register,
+    pub capabilities: u64,
+    pub number: u32,
+    pub domain: u32,
+    pub learnt: Arc<Learnt>,
+}
+
+impl SendQueue {
+    pub(super) fn new(parts: Parts) -> Self {
+        Self {
+            next: Place::in_pages(&parts.pages, 0),
+            end: Place::in_pages(&parts.pages, parts.entries as usize * wqe::BYTES),
+            owner: wqe::OWNER.mask(),
+            count: 0,
+            is_direct: parts.capabilities & qp_cap::DIRECT_WQE != 0,
+            reads_ahead: parts.capabilities & qp_cap::OWNER_DB != 0,
+            doorbell: doorbell::naming(doorbell::SEND, parts.number),
+            direct: direct_bits(0),
+            domain: parts.domain,
+            extension: parts.extension,
+            record: parts.record,
+            register: parts.register,
+            learnt: parts.learnt,
+            pages: parts.pages,
+        }
+    }
+
+    #[inline(always)]
+    fn set_service_level(&mut self, level: u32, direct: u32) {
+        self.doorbell = u64::from(self.doorbell as u32) | doorbell::SERVICE_LEVEL.pair_with(level);
+        self.direct = direct;
+    }
+
+    /// Makes a WQE valid.
+    ///
+    /// # Safety
+    /// `written` is this ring's latest WQE.
+    #[inline(always)]
+    unsafe fn finish(&self, written: Written, header: u32) -> Place {
+        // On x86-64 the barrier is no instruction, so testing for it would cost more.
+        if cfg!(target_arch = "x86_64") || self.reads_ahead {
+            barrier::before_doorbell_record();
+        }
+        // SAFETY: `write` made the pointer, from a WQE in pages that `self` keeps.
+        unsafe {
+            let wqe = Place(NonNull::new_unchecked(written.wqe));
+            wqe.shared().store(header, Relaxed);
+            wqe
+        }
+    }
+}
+
+/// The bits that make a WQE direct, at a service level.
+pub(super) const fn direct_bits(level: u32) -> u32 {
+    let high = level >> wqe::DIRECT_LEVEL_LOW.mask().count_ones();
+    wqe::DIRECT.mask() | wqe::DIRECT_LEVEL_LOW.with(level) | wqe::DIRECT_LEVEL_HIGH.with(high)
+}
+
+impl SendRing for SendQueue {
+    #[inline(always)]
+    fn next_counter(&self) -> u16 {
+        self.count
+    }
+
+    #[inline(always)]
+    unsafe fn write(&mut self, work: Work<'_>, payload: Payload<'_>) -> Written {
+        let at = self.next;
+        let mut header = self.owner
+            | wqe::SIGNALED.with(work.signaled.into())
+            | wqe::SOLICITED.with(work.solicited.into());
+        self.count = self.count.wrapping_add(1);
+        // SAFETY: `next` is always a WQE of the ring, so this is another or its end.
+        self.next = unsafe { at.add(wqe::BYTES) };
+        if self.next == self.end {
+            super::ring::rarely();
+            self.next = Place(self.pages.as_ptr());
+            self.owner ^= wqe::OWNER.mask();
+        }
+        header |= match work.operation {
+            Operation::Datagram { mut to, immediate } => {
+                if to.q_key & OWN_Q_KEY != 0 {
+                    // The chip sends whatever the WQE holds.
+                    to.q_key = self.learnt.q_key();
+                }
+                let path = Path::of(to.vector);
+                self.set_service_level(path.service_level, path.direct_bits);
+                // SAFETY: the caller leaves the WQE free, and keeps to the transport and limits.
+                unsafe { datagram(at, &mut self.extension, self.domain, to, immediate, payload) }
+            }
+            operation => {
+                // SAFETY: as above.
+                let header = unsafe { connected(at, &mut self.extension, operation, payload) };
+                header | wqe::STRONG_ORDER.with(work.fenced.into())
+            }
+        };
+        Written {
+            wqe: at.0.as_ptr(),
+            words: [header, 0],
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn chain(&mut self, written: Written) {
+        // SAFETY: the conditions are the same.
+        unsafe { self.finish(written, written.words[0]) };
+    }
+
+    #[inline(always)]
+    unsafe fn signal(&mut self, mut written: Written) -> Written {
+        written.words[0] |= wqe::SIGNALED.mask();
+        written
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, written: Written, alone: bool) -> Result<(), Errno> {
+        let count = u32::from(self.count);
+        let publish = || {
+            barrier::before_doorbell_record();
+            // Only the kernel reads the record, when it starts a flush. It comes before the
+            // doorbell so that a flush from another thread does not set the device's count back.
+            self.record.word().store(count, Relaxed);
+        };
+        if alone && self.is_direct {
+            let header = written.words[0] | self.direct | wqe::DIRECT_PRODUCER.with(count);
+            // SAFETY: the WQE is the latest, and a direct queue's register is its own.
+            unsafe {
+                let wqe = self.finish(written, header);
+                publish();
+                self.register.send_direct(wqe);
+            }
+        } else {
+            let doorbell = self.doorbell | doorbell::PRODUCER.pair_with(count);
+            // SAFETY: the conditions are the same.
+            unsafe { self.finish(written, written.words[0]) };
+            publish();
+            self.register.ring(doorbell);
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        self.next = Place(self.pages.as_ptr());
+        self.owner = wqe::OWNER.mask();
+        self.count = 0;
+        self.extension.next = 0;
+        self.record.word().store(0, Relaxed);
+        // Old WQEs would look valid to a device that reads ahead.
+        let mut wqe = self.next;
+        while self.reads_ahead && wqe < self.end {
+            // SAFETY: it is a WQE of the ring, which a reset device does not read.
+            unsafe {
+                wqe.put(0, 0_u32);
+                wqe = wqe.add(wqe::BYTES);
+            }
+        }
+    }
+
+    fn connected(&mut self, service_level: u8) {
+        let level = self.learnt.priority().unwrap_or(service_level).into();
+        self.set_service_level(level, direct_bits(level));
+    }
+}
