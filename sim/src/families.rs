@@ -5,7 +5,7 @@ use crate::frontend::Family;
 /// One line a family.
 #[rustfmt::skip]
 pub(crate) const FAMILIES: &[Family] = &[
-    // crate::mlx5::FAMILY,
+    crate::mlx5::FAMILY,
 
     crate::mlx4::FAMILY,
 

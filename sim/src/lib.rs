@@ -6,6 +6,7 @@ mod families;
 mod frontend;
 mod memory;
 mod mlx4;
+mod mlx5;
 
 pub use error::Error;
 pub use memory::Access;
