@@ -9,5 +9,5 @@ pub(crate) const FAMILIES: &[Family] = &[
 
     crate::mlx4::FAMILY,
 
-    // crate::hns::FAMILY,
+    crate::hns::FAMILY,
 ];

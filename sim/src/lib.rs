@@ -4,6 +4,7 @@
 mod error;
 mod families;
 mod frontend;
+mod hns;
 mod memory;
 mod mlx4;
 mod mlx5;

@@ -34,7 +34,9 @@ impl DevicePage {
         if length > self.0.pages.len() {
             return Err(Errno::EINVAL);
         }
-        Pages::of_file(self.0.file.as_fd(), 0, length).map(Mapping::from)
+        let pages = Pages::of_file(self.0.file.as_fd(), 0, length)?;
+        // SAFETY: the pages stay mapped until they are dropped.
+        Ok(unsafe { Mapping::new(pages.as_ptr(), pages.len(), (pages, self.clone())) })
     }
 
     /// The eight bytes at an aligned offset, read at once.
@@ -64,6 +66,20 @@ pub(crate) struct Register {
 }
 
 impl Register {
+    /// Whether anything else holds its page, such as a user's mapping.
+    pub fn is_mapped(&self) -> bool {
+        Arc::strong_count(&self.page.0) > 1
+    }
+
+    /// Zeroes the register if its bytes pass a test, so that the same store counts as a change.
+    pub fn clear_if(&mut self, test: impl FnOnce([u8; 8]) -> bool) {
+        if test(self.page.load(self.offset)) {
+            // SAFETY: `load` has just checked the offset.
+            unsafe { dma::store_u64(self.page.0.pages.as_ptr().as_ptr().add(self.offset), 0) };
+            self.last = [0; 8];
+        }
+    }
+
     /// The register's bytes, if they differ from those at the last call.
     pub fn changed(&mut self) -> Option<[u8; 8]> {
         let now = self.page.load(self.offset);
