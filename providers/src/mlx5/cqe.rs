@@ -199,3 +199,6 @@ fn failure(descriptor: &Descriptor) -> Failure {
         vendor_code: descriptor.vendor_syndrome.into(),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -224,3 +224,20 @@ impl Doorbells {
         found.cloned().ok_or_else(unknown)
     }
 }
+
+#[cfg(test)]
+impl Doorbell {
+    /// The first register of a page of plain memory.
+    pub fn in_memory(register_bytes: usize, exclusive: bool) -> Arc<Self> {
+        let page = Arc::new(Page {
+            mapping: rdma_sys::Pages::new(uar::BYTES).unwrap().into(),
+            id: None,
+            _object: None,
+        });
+        Geometry {
+            uars: 1,
+            register_bytes,
+        }
+        .doorbell(&page, 0, exclusive)
+    }
+}

@@ -154,8 +154,6 @@ pub mod vector {
     pub const GLOBAL: u32 = 1 << 30;
     pub const SOURCE_INDEX_SHIFT: u32 = 20;
     pub const FLOW_LABEL_MASK: u32 = (1 << 20) - 1;
-    /// RoCE v2's UDP source ports run from here to 65535.
-    pub const FIRST_UDP_PORT: u16 = 0xc000;
 }
 
 /// The low half of [`Descriptor::mark`].

@@ -7,6 +7,7 @@
 pub mod layout;
 
 mod address;
+mod blocks;
 mod context;
 mod cq;
 mod cqe;
