@@ -20,6 +20,7 @@ const MODULES: &[&str] = &[
     "rdma_rxe",
     "rdma_ucm",
     "veth",
+    "8021q",
     "dummy",
     "8021q",
     "sch_netem",
