@@ -124,3 +124,70 @@ fn verbs_status(status: u32) -> u8 {
         _ => wc_status::GENERAL_ERR,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decoded(bytes: [u8; cqe::BYTES]) -> Entry {
+        decode(&zerocopy::transmute!(bytes), NonNull::dangling(), 0)
+    }
+
+    /// The offsets are spelt out, so that this does not rest on the layout that it checks.
+    #[test]
+    fn every_packet_type_is_reported_beside_every_service_level() {
+        use PacketType::{RoceV1, RoceV2Ipv4, RoceV2Ipv6, Undefined};
+        for (raw, expected) in (0..).zip([RoceV1, RoceV2Ipv4, RoceV2Ipv6, Undefined]) {
+            for level in 0..8 {
+                let mut bytes = [0; cqe::BYTES];
+                bytes[0] = 0x41;
+                // The other bits of both bytes belong to neighbouring fields.
+                bytes[26] = raw | 0xfc;
+                bytes[31] = level | 0xf8;
+                let datagram = decoded(bytes).result.unwrap().datagram;
+                assert_eq!(
+                    (datagram.packet_type, datagram.service_level),
+                    (expected, level)
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_quick_decoder_agrees_with_the_full_one_on_random_entries() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let (mut sent, mut received) = (0, 0);
+        for _ in 0..100_000 {
+            let mut bytes = [0; cqe::BYTES];
+            random.fill(&mut bytes);
+            // Most random statuses are errors.
+            bytes[1] *= u8::from(random.bool());
+            let entry = decoded(bytes);
+            match quick(&zerocopy::transmute!(bytes)) {
+                Quick::Sent { queue, counter } => {
+                    sent += 1;
+                    assert_eq!(
+                        (entry.side, entry.queue, entry.counter),
+                        (Side::Send, queue, counter.into())
+                    );
+                    assert_eq!(entry.result.unwrap().scattered, None);
+                }
+                Quick::Received { queue, length } => {
+                    received += 1;
+                    let success = entry.result.unwrap();
+                    assert_eq!((entry.side, entry.queue), (Side::Receive, queue));
+                    assert_eq!(
+                        success,
+                        Success {
+                            length,
+                            datagram: success.datagram,
+                            ..Default::default()
+                        }
+                    );
+                }
+                Quick::Other => assert!(!entry.result.is_err_and(|failure| failure.status == 0)),
+            }
+        }
+        assert!(sent > 0 && received > 0);
+    }
+}

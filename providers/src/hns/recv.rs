@@ -93,14 +93,20 @@ impl Wqes {
             }
             if used < self.stride as usize {
                 wqe.put(used, [u64::from(self.end_length), 0]);
-                let mut offset = used + segment::BYTES;
-                while offset < self.cleared as usize {
-                    // Volatile, or the loop would become a call that spills the caller's registers.
-                    wqe.add(offset).0.cast::<u128>().write_volatile(0);
-                    offset += segment::BYTES;
+                if used + segment::BYTES < self.cleared as usize {
+                    self.clear(wqe, used + segment::BYTES);
                 }
             }
         }
+    }
+
+    /// # Safety
+    /// The device is not using the WQE, and `from` is below `cleared`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn clear(&self, wqe: Place, from: usize) {
+        // SAFETY: `cleared` is at most the stride.
+        unsafe { wqe.add(from).0.write_bytes(0, self.cleared as usize - from) };
     }
 }
 
