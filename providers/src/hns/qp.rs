@@ -18,6 +18,8 @@ use crate::dispatch::{AnyRecvRing, AnySendRing};
 use crate::driver::{NewQueuePair, QueuePairSpec, Receives, Scatter, SendLimits, Transport};
 use crate::memory::{pinning, ring_pages};
 
+const ENTRY_BYTES: u32 = segment::BYTES as u32;
+
 /// What a send queue must know of its modify commands, which do not pass through it.
 #[derive(Default)]
 pub(super) struct Learnt {
@@ -59,6 +61,7 @@ struct SendShape {
     entries: u32,
     extension_entries: u32,
     /// What the kernel is asked for.
+    segments: u32,
     inline_asked: u32,
     /// What the rings have room for.
     inline_room: u32,
@@ -70,19 +73,26 @@ impl SendShape {
             Transport::Ud => (0, ud::INNER_INLINE.len() as u32),
             _ => (rc::INNER_SEGMENTS as u32, rc::INNER_INLINE as u32),
         };
-        check_inline(spec.inline, extended_inline.unwrap_or(inner_inline))?;
+        let limit = extended_inline.unwrap_or(rc::INNER_INLINE as u32);
+        check_inline(spec.inline, limit)?;
         let entries = spec.send_depth.max(MIN_ENTRIES).next_power_of_two();
-        let mut share = spec.send_segments.saturating_sub(inner_segments);
-        let (mut inline_asked, mut inline_room) = (spec.inline, inner_inline);
-        if let Some(limit) = extended_inline {
+        let (mut segments, mut inline_asked) = (spec.send_segments, spec.inline);
+        let share = if extended_inline.is_some() {
             inline_asked = round_up(spec.inline).min(limit);
-            let inline_share = round_up(inline_asked) / segment::BYTES as u32;
-            if inline_share > inner_segments {
-                share = share.max(inline_share);
+            let for_inline = round_up(inline_asked) / ENTRY_BYTES;
+            let for_inline = if for_inline > inner_segments {
+                for_inline
+            } else {
+                0
+            };
+            round_up(segments.saturating_sub(inner_segments).max(for_inline))
+        } else {
+            // This kernel makes room only for segments, so inline data is asked for as those.
+            if spec.inline > inner_inline {
+                segments = segments.max(spec.inline.div_ceil(ENTRY_BYTES));
             }
-            share = round_up(share);
-            inline_room = inline_room.max(share * segment::BYTES as u32);
-        }
+            segments.saturating_sub(inner_segments)
+        };
         let extension_entries = match round_up(entries * share) {
             0 => 0,
             needed => needed.max((HARDWARE_PAGE / segment::BYTES) as u32),
@@ -90,8 +100,9 @@ impl SendShape {
         Ok(Self {
             entries,
             extension_entries,
+            segments,
             inline_asked,
-            inline_room,
+            inline_room: inner_inline.max(share * ENTRY_BYTES).min(limit),
         })
     }
 }
@@ -141,6 +152,7 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
 
     let mut command = abi::ExCreateQp {
         max_send_wr: send.entries,
+        max_send_sge: send.segments,
         max_inline_data: send.inline_asked,
         ..spec.command()
     };
@@ -171,8 +183,7 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
         agree("segments per receive", shape.slots, created.max_recv_sge)?;
     }
     // The kernel lowers this without complaint, and also raises it past the chip's limit.
-    let inline = (created.max_inline_data.min(send.inline_room))
-        .min(context.extended_inline.unwrap_or(u32::MAX));
+    let inline = created.max_inline_data.min(send.inline_room);
     check_inline(spec.inline, inline)?;
 
     let has = |capability| response.cap_flags & capability != 0;

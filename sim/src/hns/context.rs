@@ -16,7 +16,6 @@ use crate::frontend::{
 
 pub(super) struct Hns {
     chip: Chip,
-    extended_inline: bool,
     registers: Registers,
     /// The queue pairs that doorbells have named, which the core has not been told yet.
     named: Vec<u32>,
@@ -32,10 +31,9 @@ pub(super) fn check_service_level(level: u8) -> Result<(), Errno> {
 }
 
 impl Hns {
-    pub fn new(chip: Chip, extended_inline: bool) -> Self {
+    pub fn new(chip: Chip) -> Self {
         Self {
             chip,
-            extended_inline,
             registers: Registers::default(),
             named: Vec::new(),
             has_news: false,
@@ -141,7 +139,7 @@ impl Context for Hns {
     }
 
     fn create_qp(&mut self, init: &QpInit, call: &mut Call<'_>) -> Result<Caps, Errno> {
-        let (qp, caps) = Qp::create(&self.chip, self.extended_inline, init, call)?;
+        let (qp, caps) = Qp::create(&self.chip, init, call)?;
         self.qps.insert(init.number, qp);
         if self.chip.direct_wqe {
             self.registers.offer_direct(init.number);

@@ -40,6 +40,8 @@ struct Chip {
     is_hip08: bool,
     is_linux_6_1: bool,
     direct_wqe: bool,
+    /// The kernel can size the extension ring for inline data. Older ones cannot.
+    extended_inline: bool,
     /// The send queue reads on past the doorbell while owner bits are valid.
     owner_mode: bool,
     payloads_in_wqes: bool,
@@ -75,6 +77,7 @@ fn build(options: &mut Options, link: Link) -> Result<Box<dyn FrontEnd>, Error> 
         is_hip08,
         is_linux_6_1,
         direct_wqe: options.flag("direct-wqe")?.unwrap_or(!is_hip08),
+        extended_inline: options.flag("extended-inline")?.unwrap_or(true) && !is_hip08,
         owner_mode: options.flag("owner-mode")?.unwrap_or(false),
         payloads_in_wqes,
         payloads_in_cqes,
@@ -175,7 +178,7 @@ impl FrontEnd for Chip {
     fn open(&mut self, call: &mut Call<'_>) -> Result<Box<dyn Context>, Errno> {
         let asked = call.request::<hns::AllocUcontext>().config;
         let offered = [
-            (!self.is_hip08, hns::config::EXSGE_FLAGS),
+            (self.extended_inline, hns::config::EXSGE_FLAGS),
             (
                 self.payloads_in_wqes && !self.is_linux_6_1,
                 hns::config::RQ_INLINE_FLAGS,
@@ -206,9 +209,10 @@ impl FrontEnd for Chip {
             payloads_in_wqes: granted(hns::config::RQ_INLINE_FLAGS)
                 || self.is_linux_6_1 && self.payloads_in_wqes,
             payloads_in_cqes: granted(hns::config::CQE_INLINE_FLAGS),
+            extended_inline,
             ..*self
         };
-        Ok(Box::new(context::Hns::new(chip, extended_inline)))
+        Ok(Box::new(context::Hns::new(chip)))
     }
 }
 

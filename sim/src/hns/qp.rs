@@ -28,13 +28,7 @@ pub(super) struct Qp {
 }
 
 impl Qp {
-    /// `extended_inline` is whether the context agreed to size the extension ring for inline data.
-    pub fn create(
-        chip: &Chip,
-        extended_inline: bool,
-        init: &QpInit,
-        call: &mut Call<'_>,
-    ) -> Result<(Self, Caps), Errno> {
+    pub fn create(chip: &Chip, init: &QpInit, call: &mut Call<'_>) -> Result<(Self, Caps), Errno> {
         let is_supported = match init.transport {
             Transport::Rc => true,
             Transport::Ud => !chip.is_hip08,
@@ -50,13 +44,12 @@ impl Qp {
         require(u32::from(request.log_sq_stride) == wqe::BYTES.ilog2())?;
         require(caps.max_send_sge <= MAX_SEGMENTS)?;
         let entries = 1 << request.log_sq_bb_count;
-        let extension_entries =
-            match extension_share(chip, extended_inline, init.transport, &mut caps) {
-                0 => 0,
-                share => (entries * share)
-                    .next_power_of_two()
-                    .max((HARDWARE_PAGE / segment::BYTES) as u32),
-            };
+        let extension_entries = match extension_share(chip, init.transport, &mut caps) {
+            0 => 0,
+            share => (entries * share)
+                .next_power_of_two()
+                .max((HARDWARE_PAGE / segment::BYTES) as u32),
+        };
         let send_wqes = Area::at(0, entries, wqe::BYTES);
         let extension = Area::at(send_wqes.end(), extension_entries, segment::BYTES);
         let receive_stride = caps.max_recv_sge as usize * segment::BYTES;
@@ -175,12 +168,7 @@ fn size_receives(chip: &Chip, is_own: bool, caps: &mut Caps) -> Result<(), Errno
 }
 
 /// How many entries of the extension ring each WQE gets. Also sets the inline size to report.
-fn extension_share(
-    chip: &Chip,
-    extended_inline: bool,
-    transport: Transport,
-    caps: &mut Caps,
-) -> u32 {
+fn extension_share(chip: &Chip, transport: Transport, caps: &mut Caps) -> u32 {
     const ENTRY: u32 = segment::BYTES as u32;
     if caps.max_inline_data > 0 {
         caps.max_inline_data = caps
@@ -195,7 +183,7 @@ fn extension_share(
             (inner, caps.max_send_sge.saturating_sub(inner))
         }
     };
-    if !extended_inline {
+    if !chip.extended_inline {
         return for_segments;
     }
     let for_inline = Some(caps.max_inline_data / ENTRY).filter(|entries| *entries > inner);
