@@ -10,6 +10,7 @@ pub mod completion;
 pub mod dispatch;
 pub mod driver;
 pub mod memory;
+pub mod syndrome;
 pub mod work;
 
 mod commands;

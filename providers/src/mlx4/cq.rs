@@ -3,19 +3,19 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use rdma_sys::abi::wc_status;
 use rdma_sys::{Errno, Pages, barrier, dma};
 
 use super::context::Context;
 use super::cursor::Cursor;
 use super::geometry::Shape;
-use super::layout::{CompletionEntry, QUEUE_PAIR_MASK, arm, cqe, syndrome};
+use super::layout::{CompletionEntry, QUEUE_PAIR_MASK, arm, cqe};
 use super::record::RecordWord;
 use crate::completion::{
     CompletionProbe, CompletionRing, Cqe, Datagram, Entry, Failure, POSITION_MASK, Quick, Side,
     Success,
 };
 use crate::memory::Record;
+use crate::syndrome;
 
 const OWNER_BYTE: usize = offset_of!(CompletionEntry, owner_opcode);
 
@@ -124,7 +124,7 @@ impl CompletionRing for CompletionQueue {
         let result = match (entry.owner_opcode & cqe::OPCODE_MASK, side) {
             (cqe::RESIZE, _) => return None,
             (cqe::ERROR, _) => Err(Failure {
-                status: status(entry.syndrome),
+                status: syndrome::status(entry.syndrome),
                 vendor_code: entry.vendor_code.into(),
             }),
             (_, Side::Send) => Ok(Success {
@@ -170,25 +170,6 @@ impl CompletionRing for CompletionQueue {
 
     fn event_read(&mut self) {
         self.sequence = (self.sequence + 1) & arm::SEQUENCE_MASK;
-    }
-}
-
-fn status(syndrome: u8) -> u8 {
-    match syndrome {
-        syndrome::LOCAL_LENGTH => wc_status::LOC_LEN_ERR,
-        syndrome::LOCAL_QP_OPERATION => wc_status::LOC_QP_OP_ERR,
-        syndrome::LOCAL_PROTECTION => wc_status::LOC_PROT_ERR,
-        syndrome::FLUSHED => wc_status::WR_FLUSH_ERR,
-        syndrome::WINDOW_BIND => wc_status::MW_BIND_ERR,
-        syndrome::BAD_RESPONSE => wc_status::BAD_RESP_ERR,
-        syndrome::LOCAL_ACCESS => wc_status::LOC_ACCESS_ERR,
-        syndrome::REMOTE_INVALID_REQUEST => wc_status::REM_INV_REQ_ERR,
-        syndrome::REMOTE_ACCESS => wc_status::REM_ACCESS_ERR,
-        syndrome::REMOTE_OPERATION => wc_status::REM_OP_ERR,
-        syndrome::RETRY_EXCEEDED => wc_status::RETRY_EXC_ERR,
-        syndrome::RNR_RETRY_EXCEEDED => wc_status::RNR_RETRY_EXC_ERR,
-        syndrome::REMOTE_ABORTED => wc_status::REM_ABORT_ERR,
-        _ => wc_status::GENERAL_ERR,
     }
 }
 

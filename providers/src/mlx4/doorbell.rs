@@ -25,16 +25,21 @@ impl Doorbells {
         let blueflame = (bytes.is_power_of_two() && (2 * CHUNK..=page_size()).contains(&bytes))
             .then(|| map(page::BLUEFLAME).ok())
             .flatten();
+        Ok(Self::new(page, blueflame, bytes))
+    }
+
+    /// `page` is a whole page. `blueflame` starts with a register of `bytes`, a power of two.
+    pub fn new(page: Mapping, blueflame: Option<Mapping>, bytes: usize) -> Self {
         let (first_half, half_bytes) = match &blueflame {
             Some(mapping) => (mapping.as_ptr().as_ptr(), bytes / 2),
             None => (ptr::null_mut(), 0),
         };
-        Ok(Self {
+        Self {
             page,
             free_half: AtomicPtr::new(first_half),
             half_bytes,
             _blueflame: blueflame,
-        })
+        }
     }
 
     /// The register that starts a send queue.
@@ -90,5 +95,86 @@ impl Doorbells {
         let other = half.map_addr(|address| address ^ self.half_bytes);
         self.free_half.store(other, Release);
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::slice;
+    use std::sync::Arc;
+
+    use rdma_sys::Pages;
+
+    use super::*;
+    use crate::driver::Transport;
+    use crate::memory::ring_pages;
+    use crate::mlx4::{SendQueue, Shape, cursor::Cursor};
+    use crate::work::{Operation, Payload, SendRing, Work};
+
+    const NUMBER: u32 = 0x12_3456;
+    const HALF: usize = 256;
+
+    fn queue() -> (SendQueue, Arc<Doorbells>) {
+        let page = || Mapping::from(Pages::new(page_size()).unwrap());
+        let doorbells = Arc::new(Doorbells::new(page(), Some(page()), 2 * HALF));
+        let shape = Shape::sends(Transport::Rc, 8, 1, 300).unwrap();
+        let cursor = Cursor::new(&ring_pages(shape.bytes()).unwrap(), 0, shape);
+        let queue = SendQueue::new(cursor, doorbells.clone(), NUMBER, Transport::Rc);
+        (queue, doorbells)
+    }
+
+    fn send_inline(queue: &mut SendQueue, bytes: &[u8]) {
+        let work = Work {
+            operation: Operation::Send { immediate: None },
+            signaled: true,
+            solicited: false,
+            fenced: false,
+        };
+        // SAFETY: no test posts more than the queue was made for.
+        unsafe {
+            let written = queue.write(work, Payload::Inline(bytes));
+            queue.ring(written, true).unwrap();
+        }
+    }
+
+    /// The send doorbell and the BlueFlame register.
+    fn registers(doorbells: &Doorbells) -> (&[u8], &[u8]) {
+        let blueflame = doorbells._blueflame.as_ref().unwrap().as_ptr().as_ptr();
+        // SAFETY: both are plain memory here, and the caller posts nothing while it looks.
+        unsafe {
+            let send = slice::from_raw_parts(doorbells.send_register(), 4);
+            (send, slice::from_raw_parts(blueflame, 2 * HALF))
+        }
+    }
+
+    #[test]
+    fn blueflame_copies_name_their_queue_and_alternate_halves() {
+        let (mut queue, doorbells) = queue();
+        send_inline(&mut queue, b"ab");
+        send_inline(&mut queue, &[7; 45]);
+        let (send, blueflame) = registers(&doorbells);
+        assert_eq!(send, [0; 4]);
+        let (first, second) = blueflame.split_at(HALF);
+        assert_eq!(first[..8], [0, 0, 0, 0x0a, 0x12, 0x34, 0x56, 2]);
+        assert_eq!(first[16..22], [0x80, 0, 0, 2, b'a', b'b']);
+        assert_eq!(second[..8], [0, 0, 1, 0x0a, 0x12, 0x34, 0x56, 5]);
+        assert_eq!(second[64..69], [0x80, 0, 0, 1, 7]);
+    }
+
+    #[test]
+    fn a_busy_register_or_a_long_wqe_gets_the_plain_doorbell() {
+        for (is_busy, length) in [(true, 1), (false, HALF)] {
+            let (mut queue, doorbells) = queue();
+            if is_busy {
+                doorbells.free_half.store(ptr::null_mut(), Release);
+            }
+            send_inline(&mut queue, &vec![1; length]);
+            let untouched = &[0; 2 * HALF][..];
+            assert_eq!(
+                registers(&doorbells),
+                (&[0x12, 0x34, 0x56, 0][..], untouched)
+            );
+            assert_eq!(doorbells.free_half.load(Acquire).is_null(), is_busy);
+        }
     }
 }

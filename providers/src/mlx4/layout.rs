@@ -104,23 +104,6 @@ pub mod cqe {
     }
 }
 
-/// Why a request failed.
-pub mod syndrome {
-    pub const LOCAL_LENGTH: u8 = 0x01;
-    pub const LOCAL_QP_OPERATION: u8 = 0x02;
-    pub const LOCAL_PROTECTION: u8 = 0x04;
-    pub const FLUSHED: u8 = 0x05;
-    pub const WINDOW_BIND: u8 = 0x06;
-    pub const BAD_RESPONSE: u8 = 0x10;
-    pub const LOCAL_ACCESS: u8 = 0x11;
-    pub const REMOTE_INVALID_REQUEST: u8 = 0x12;
-    pub const REMOTE_ACCESS: u8 = 0x13;
-    pub const REMOTE_OPERATION: u8 = 0x14;
-    pub const RETRY_EXCEEDED: u8 = 0x15;
-    pub const RNR_RETRY_EXCEEDED: u8 = 0x16;
-    pub const REMOTE_ABORTED: u8 = 0x22;
-}
-
 macro_rules! layouts {
     ($($(#[$doc:meta])* $name:ident, $size:literal bytes { $($fields:tt)* })*) => {$(
         $(#[$doc])*

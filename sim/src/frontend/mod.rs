@@ -20,6 +20,7 @@ mod call;
 mod model;
 mod objects;
 mod options;
+mod syndrome;
 mod work;
 
 pub(crate) use crate::memory::{DevicePage, Pinned, Register};

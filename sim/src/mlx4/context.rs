@@ -195,8 +195,13 @@ impl Context for Mlx4Context {
 
     fn doorbells(&mut self, rung: &mut Vec<u32>) -> bool {
         let before = rung.len();
-        let changed = self.registers.iter_mut().filter_map(Register::changed);
-        rung.extend(changed.map(|[.., a, b, c, _]| u32::from_be_bytes([0, a, b, c])));
+        for register in &mut self.registers {
+            if let Some(stored @ [.., a, b, c, _]) = register.changed() {
+                rung.push(u32::from_be_bytes([0, a, b, c]));
+                // A queue pair's doorbell is the same every time.
+                register.clear_if(|now| now == stored);
+            }
+        }
         rung.len() > before
     }
 

@@ -4,13 +4,12 @@ use std::mem::offset_of;
 
 use rdma_providers::completion::POSITION_MASK;
 use rdma_providers::mlx4::geometry::Shape;
-use rdma_providers::mlx4::layout::{CompletionEntry, arm, cqe, opcode, syndrome};
+use rdma_providers::mlx4::layout::{CompletionEntry, arm, cqe, opcode};
 use rdma_sys::endian::{Be16, Be32};
 use zerocopy::IntoBytes;
 
 use crate::frontend::{
-    Arm, Completion, Operation, Outcome, Overflow, PacketType, Pinned, Queue, ReceiveKind,
-    Received, Status,
+    Arm, Completion, Operation, Outcome, Overflow, PacketType, Pinned, Queue, ReceiveKind, Received,
 };
 
 /// What the kernel fills a new ring with. It has the owner bit set.
@@ -91,10 +90,11 @@ fn encode(completion: &Completion<'_>) -> CompletionEntry {
         },
         Outcome::Received(message) => received(&message),
         Outcome::Failed(status) => {
-            let (syndrome, vendor_code) = failure(status);
+            let syndrome = status.syndrome();
             CompletionEntry {
                 syndrome,
-                vendor_code,
+                // Made up, and unlike the syndrome so that a mix-up shows.
+                vendor_code: !syndrome,
                 owner_opcode: cqe::ERROR,
                 ..Default::default()
             }
@@ -142,22 +142,4 @@ fn received(message: &Received) -> CompletionEntry {
         owner_opcode,
         ..Default::default()
     }
-}
-
-/// The syndrome, and a made-up vendor code that differs from it, so that a mix-up shows.
-fn failure(status: Status) -> (u8, u8) {
-    let syndrome = match status {
-        Status::LocalLength => syndrome::LOCAL_LENGTH,
-        Status::LocalQpOperation => syndrome::LOCAL_QP_OPERATION,
-        Status::LocalProtection => syndrome::LOCAL_PROTECTION,
-        Status::Flushed => syndrome::FLUSHED,
-        Status::BadResponse => syndrome::BAD_RESPONSE,
-        Status::LocalAccess => syndrome::LOCAL_ACCESS,
-        Status::RemoteInvalidRequest => syndrome::REMOTE_INVALID_REQUEST,
-        Status::RemoteAccess => syndrome::REMOTE_ACCESS,
-        Status::RemoteOperation => syndrome::REMOTE_OPERATION,
-        Status::RetryExceeded => syndrome::RETRY_EXCEEDED,
-        Status::RnrRetryExceeded => syndrome::RNR_RETRY_EXCEEDED,
-    };
-    (syndrome, !syndrome)
 }

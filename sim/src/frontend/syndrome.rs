@@ -1,0 +1,24 @@
+//! The error codes that the ConnectX families share.
+
+use rdma_providers::syndrome;
+
+use super::Status;
+
+impl Status {
+    /// The syndrome of an mlx4 or mlx5 error CQE.
+    pub fn syndrome(self) -> u8 {
+        match self {
+            Self::LocalLength => syndrome::LOCAL_LENGTH,
+            Self::LocalQpOperation => syndrome::LOCAL_OPERATION,
+            Self::LocalProtection => syndrome::LOCAL_PROTECTION,
+            Self::Flushed => syndrome::FLUSHED,
+            Self::BadResponse => syndrome::BAD_RESPONSE,
+            Self::LocalAccess => syndrome::LOCAL_ACCESS,
+            Self::RemoteInvalidRequest => syndrome::REMOTE_INVALID_REQUEST,
+            Self::RemoteAccess => syndrome::REMOTE_ACCESS,
+            Self::RemoteOperation => syndrome::REMOTE_OPERATION,
+            Self::RetryExceeded => syndrome::RETRY_EXCEEDED,
+            Self::RnrRetryExceeded => syndrome::RNR_RETRY_EXCEEDED,
+        }
+    }
+}
