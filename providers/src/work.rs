@@ -112,6 +112,9 @@ pub struct Written {
 /// The hot methods are inlined into the user's code, where the operation, the flags and the
 /// number of segments are usually constants.
 pub trait SendRing {
+    /// The device refuses inline data that does not fit in one packet.
+    const INLINE_WITHIN_MTU: bool = false;
+
     /// The counter that a CQE for the next request will carry, in the bits of
     /// [`SendLimits::counter_mask`](crate::driver::SendLimits::counter_mask).
     fn next_counter(&self) -> u16;

@@ -33,6 +33,7 @@ mod pages;
 mod request;
 mod verbs;
 mod wait;
+mod waker;
 
 pub use device_info::{DeviceInfo, DriverKind, PciId};
 pub use discovery::{devices, devices_under};
@@ -46,3 +47,4 @@ pub use pages::{Pages, huge_page_size, page_size};
 pub use request::Request;
 pub use verbs::{Keys, Verbs};
 pub use wait::{wait, wait_readable};
+pub use waker::Waker;

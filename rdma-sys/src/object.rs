@@ -87,6 +87,16 @@ impl Object {
         Ok(())
     }
 
+    /// Destroys an object that the device was never led to, and lets go of what it keeps even if
+    /// the kernel refuses.
+    pub fn abandon(mut self) {
+        let _ = self.destroy();
+        self.kept
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+    }
+
     /// Runs a command on the object. Once it is destroyed this is `EINVAL`, since the handle may
     /// by then name another.
     pub(crate) fn with_handle<T>(

@@ -1,1 +1,100 @@
-//! Safe, fast RDMA with queue-pair states in types, no libibverbs, and a software NIC.
+//! Safe, fast RDMA, with no libibverbs and no card needed.
+//!
+//! A queue pair's transport, state and MTU are in its type, and a posted buffer belongs to its
+//! queue until its completion gives it back. The drivers for mlx4, mlx5, hns and Soft-RoCE are
+//! built in, and so is a [software NIC](sim) that needs neither a card nor root.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use rdma::transport::Rc;
+//! use rdma::{Device, RecvCaps, SendCaps, SendRequest};
+//!
+//! let device = Device::open("sim:mlx5")?;
+//! let local = device.port(1)?.address()?;
+//! let pd = device.protection_domain()?;
+//! let mut cq = device.completion_queue(256)?;
+//!
+//! let create = || {
+//!     pd.queue_pair::<Rc>().send(&cq, SendCaps::default()).recv(&cq, RecvCaps::default()).create()
+//! };
+//! let (alice, mut bob) = (create()?.init(&local)?, create()?.init(&local)?);
+//! bob.post_recv(pd.buffer(64)?, 1)?;
+//!
+//! // Real programs exchange these out of band.
+//! let (to_alice, to_bob) = (alice.endpoint(), bob.endpoint());
+//! let _bob = bob.ready_to_receive(&to_alice)?;
+//! let mut alice = alice.ready_to_receive(&to_bob)?.ready_to_send()?;
+//!
+//! alice.post(SendRequest::new(b"hello").token(2))?;
+//! for _ in 0..2 {
+//!     let completion = cq.wait(Duration::from_secs(10))?.ok_or("timed out")?;
+//!     completion.outcome()?;
+//!     if completion.token() == 1 {
+//!         assert_eq!(completion.into_buffer().as_deref(), Some(&b"hello"[..]));
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | open a device and choose an address | [`Device`], [`Port`], [`LocalAddress`] |
+//! | register memory | [`ProtectionDomain`], [`Buffer`], [`Pool`], [`Registrar`] |
+//! | let peers reach memory | [`Exposed`], [`SharedBuffer`], [`RemoteSlice`] |
+//! | connect | [`QueuePair`], [`state`], [`transport`], [`mtu`], [`Endpoint`] |
+//! | post | [`SendRequest`], [`WriteRequest`], [`ReadRequest`], [`AtomicRequest`], [`Batch`] |
+//! | learn what happened | [`CompletionQueue`], [`Completion`], [`Event`] |
+//!
+//! Searching these pages for a libibverbs name, such as `ibv_post_send`, finds its counterpart.
+//!
+//! # Safety
+//!
+//! No safe program has undefined behaviour, whatever it leaks, drops or panics in, and whatever its
+//! peer sends. Using a resource in a forked child is outside that promise, but a child's drops never
+//! harm the parent.
+#![warn(missing_docs)]
+
+pub mod mtu;
+pub mod rights;
+pub mod sim;
+pub mod state;
+pub mod transport;
+
+mod address;
+mod completion;
+mod cq;
+mod device;
+mod domain;
+mod encoding;
+mod error;
+mod memory;
+mod qp;
+mod queue;
+mod request;
+mod srq;
+mod util;
+
+pub use address::{AddressHandle, Destination, Gid, GidEntry, GidType, LocalAddress, PortAddress};
+pub use completion::{Cause, Completion, DatagramInfo, Failure, Outcome, PacketType, Sender};
+pub use cq::{CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Poll};
+pub use device::{
+    Device, DeviceAttributes, DeviceInfo, Event, LinkLayer, Port, PortAttributes, PortState,
+};
+pub use domain::ProtectionDomain;
+pub use error::{Error, Refused, Result};
+pub use memory::{
+    Attachable, Attached, AttachedRange, Buffer, Buffers, DeviceMemory, Exposed, HugePages, Owner,
+    Pool, Registrar, RemoteSlice, SharedBuffer, Writable, raw,
+};
+pub use qp::{
+    AbortHandle, AnyQueuePair, Batch, Endpoint, InlineScatter, QueuePair, QueuePairAttributes,
+    QueuePairBuilder, QueuePairId, RecvCaps, Retries, SendCaps, Stage,
+};
+pub use request::{
+    AtomicRequest, DatagramRequest, OwnedSink, PostError, PostErrorKind, ReadRequest, Registered,
+    Request, SendRequest, Sink, Source, WriteRequest,
+};
+pub use srq::{SharedReceiveQueue, SharedReceiveQueueHandle, SharedReceiveQueueId};

@@ -107,6 +107,8 @@ pub(super) const fn direct_bits(level: u32) -> u32 {
 }
 
 impl SendRing for SendQueue {
+    const INLINE_WITHIN_MTU: bool = true;
+
     #[inline(always)]
     fn next_counter(&self) -> u16 {
         self.count

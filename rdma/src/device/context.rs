@@ -1,0 +1,139 @@
+//! What everything made on one open device shares.
+
+use std::collections::HashMap;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+
+use rdma_providers::{Driver, Error as ProviderError};
+use rdma_sys::{Kernel, Verbs, Waker};
+
+use super::events::Backlog;
+use super::{DeviceAttributes, DeviceInfo};
+use crate::cq;
+use crate::error::{Error, Result};
+use crate::queue::pair::Pair;
+use crate::util::lock;
+
+pub(crate) struct Context {
+    pub driver: Box<dyn Driver>,
+    pub info: DeviceInfo,
+    pub attributes: DeviceAttributes,
+    pub(super) backlog: Backlog,
+    pub queue_pairs: Registry<Pair>,
+    pub completion_queues: Registry<cq::Shared>,
+    kernel: Arc<dyn Kernel>,
+    is_gone: AtomicBool,
+    /// Read-held from a queue pair's destroy until its completion queues have their notices.
+    teardowns: RwLock<()>,
+}
+
+/// The resources that events can name, by id.
+pub(crate) struct Registry<T>(Mutex<HashMap<u64, Weak<T>>>);
+
+impl<T> Registry<T> {
+    pub fn insert(&self, id: u64, resource: &Arc<T>) {
+        lock(&self.0).insert(id, Arc::downgrade(resource));
+    }
+
+    pub fn remove(&self, id: u64) {
+        lock(&self.0).remove(&id);
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<T>> {
+        lock(&self.0).get(&id)?.upgrade()
+    }
+
+    fn all(&self) -> Vec<Arc<T>> {
+        lock(&self.0).values().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl Context {
+    pub(super) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Self> {
+        let operation = "open the device";
+        let driver = rdma_providers::dispatch::open(kernel.clone(), info.listed.clone())
+            .map_err(|error| Error::provider(operation, error, kernel.locked_memory_limit()))?;
+        let verbs = driver.verbs();
+        let queried = verbs
+            .query_device()
+            .map_err(|errno| Error::kernel(operation, errno))?;
+        let waker =
+            Waker::new(verbs.events().as_fd()).map_err(|errno| Error::system(operation, errno))?;
+        Ok(Self {
+            attributes: DeviceAttributes::new(&queried.base, verbs.completion_vectors()),
+            backlog: Backlog::new(waker),
+            queue_pairs: Registry(Mutex::default()),
+            completion_queues: Registry(Mutex::default()),
+            is_gone: AtomicBool::new(false),
+            teardowns: RwLock::new(()),
+            driver,
+            info,
+            kernel,
+        })
+    }
+
+    pub fn verbs(&self) -> &Arc<Verbs> {
+        self.driver.verbs()
+    }
+
+    pub fn locked_memory_limit(&self) -> Option<u64> {
+        self.kernel.locked_memory_limit()
+    }
+
+    pub fn explain(&self, operation: &'static str, error: ProviderError) -> Error {
+        Error::provider(operation, error, self.locked_memory_limit())
+    }
+
+    /// Refuses a resource that was made on another device, or on another opening of this one.
+    pub fn check_owns(&self, operation: &'static str, what: &str, other: &Self) -> Result<()> {
+        if std::ptr::eq(self, other) {
+            return Ok(());
+        }
+        let reason = format!(
+            "the {what} comes from another `Device::open` (make them all from clones of one `Device`)"
+        );
+        Err(Error::invalid(operation, reason))
+    }
+
+    pub fn check_present(&self, operation: &'static str) -> Result<()> {
+        if self.is_gone.load(Ordering::SeqCst) {
+            Err(Error::DeviceGone { operation })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Runs a destroy and its notices as one step, as far as [`await_teardowns`](Self::await_teardowns) can tell.
+    pub fn tear_down<T>(&self, destroy: impl FnOnce() -> T) -> T {
+        let _running = self
+            .teardowns
+            .read()
+            .unwrap_or_else(PoisonError::into_inner);
+        destroy()
+    }
+
+    /// A new queue pair may have a destroyed one's number, whose notice must come first.
+    pub fn await_teardowns(&self) {
+        drop(self.teardowns.write());
+    }
+
+    /// After a fatal event: cancels every request, once the device is sure to have let go.
+    ///
+    /// Drivers also send that event for a device that is still there, so each queue pair is
+    /// stopped, and none may start again.
+    pub fn give_up(&self) {
+        self.is_gone.store(true, Ordering::SeqCst);
+        let running = self
+            .queue_pairs
+            .all()
+            .iter()
+            .filter(|pair| !pair.stop())
+            .count();
+        if running == 0 || self.verbs().wait_until_gone() {
+            for queue in self.completion_queues.all() {
+                queue.inbox.device_gone();
+            }
+        }
+    }
+}

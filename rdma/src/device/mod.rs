@@ -1,0 +1,166 @@
+//! Devices, their ports and their events.
+
+mod attributes;
+mod context;
+mod events;
+mod port;
+
+use std::fmt;
+use std::sync::Arc;
+
+use rdma_sys::{DeviceNode, Kernel};
+
+pub use attributes::DeviceAttributes;
+pub(crate) use context::Context;
+pub use events::Event;
+pub use port::{LinkLayer, Port, PortAttributes, PortState};
+
+use crate::error::{Error, Result};
+
+/// An open RDMA device. Clones share it, and it stays open while anything made on it lives.
+///
+/// ```
+/// for listed in rdma::Device::list()? {
+///     println!("{} is driven by {}", listed.name(), listed.driver());
+/// }
+/// let device = rdma::Device::open("sim:mlx5")?;
+/// assert_eq!(device.attributes().ports(), 1);
+/// # Ok::<(), rdma::Error>(())
+/// ```
+#[doc(alias = "ibv_context")]
+#[derive(Clone)]
+pub struct Device(Arc<Context>);
+
+/// What is known of a device without opening it.
+#[doc(alias = "ibv_device")]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    listed: rdma_sys::DeviceInfo,
+    driver: String,
+}
+
+impl DeviceInfo {
+    fn new(listed: rdma_sys::DeviceInfo) -> Self {
+        Self {
+            driver: listed.driver.to_string(),
+            listed,
+        }
+    }
+
+    /// What [`Device::open`] takes, such as `mlx5_0`.
+    #[doc(alias = "ibv_get_device_name")]
+    pub fn name(&self) -> &str {
+        &self.listed.name
+    }
+
+    /// Its family: `mlx4`, `mlx5`, `hns`, `rxe`, or the name of a driver that has no provider.
+    pub fn driver(&self) -> &str {
+        &self.driver
+    }
+
+    /// The number that its maker gave it.
+    #[doc(alias = "ibv_get_device_guid")]
+    pub fn node_guid(&self) -> u64 {
+        self.listed.node_guid
+    }
+
+    /// Its firmware's version, as its driver words it.
+    #[doc(alias = "fw_ver")]
+    pub fn firmware(&self) -> Option<&str> {
+        self.listed.firmware.as_deref()
+    }
+
+    /// The model of its card.
+    pub fn board_id(&self) -> Option<&str> {
+        self.listed.board_id.as_deref()
+    }
+
+    /// Whether it is the [software NIC](crate::sim).
+    pub fn is_software(&self) -> bool {
+        self.listed.node.is_none()
+    }
+}
+
+impl Device {
+    /// The devices that the kernel lists, by name. In a container some may not open. Software
+    /// devices are never listed.
+    ///
+    /// # Errors
+    /// `/sys` cannot be read.
+    #[doc(alias = "ibv_get_device_list")]
+    pub fn list() -> Result<Vec<DeviceInfo>> {
+        let listed =
+            rdma_sys::devices().map_err(|errno| Error::system("list RDMA devices", errno))?;
+        Ok(listed.into_iter().map(DeviceInfo::new).collect())
+    }
+
+    /// Opens a [listed](Self::list) device, or a [software](crate::sim) one such as `sim:mlx5`.
+    /// Letter case and surrounding spaces do not matter.
+    ///
+    /// # Errors
+    /// There is no such device, its node is missing or forbidden, or its driver has no provider.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(name: &str) -> Result<Self> {
+        if rdma_sim::is_name(name) {
+            let (kernel, info) =
+                rdma_sim::open(name).map_err(|error| Error::unavailable(name, error))?;
+            return Self::on(kernel, info);
+        }
+        let (name, devices) = (name.trim(), Self::list()?);
+        let exact = devices.iter().find(|device| device.name() == name);
+        let Some(found) = exact.or_else(|| {
+            devices
+                .iter()
+                .find(|device| device.name().eq_ignore_ascii_case(name))
+        }) else {
+            let available = devices
+                .into_iter()
+                .map(|device| device.listed.name)
+                .collect();
+            return Err(Error::UnknownDevice {
+                name: name.to_owned(),
+                available,
+            });
+        };
+        let node =
+            DeviceNode::open(&found.listed).map_err(|error| Error::unavailable(name, error))?;
+        Self::on(Arc::new(node), found.listed.clone())
+    }
+
+    pub(crate) fn on(kernel: Arc<dyn Kernel>, info: rdma_sys::DeviceInfo) -> Result<Self> {
+        Context::open(kernel, DeviceInfo::new(info)).map(|context| Self(Arc::new(context)))
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.0
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.info().name()
+    }
+
+    /// Its name, family and firmware.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Its identity and limits.
+    #[doc(alias = "ibv_query_device")]
+    pub fn attributes(&self) -> &DeviceAttributes {
+        &self.0.attributes
+    }
+
+    /// How many bytes of registered memory and queues the process may have, or `None` if there is
+    /// no limit. A process with `CAP_IPC_LOCK` may pass it.
+    #[doc(alias = "RLIMIT_MEMLOCK")]
+    pub fn locked_memory_limit(&self) -> Option<u64> {
+        self.0.locked_memory_limit()
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
+}

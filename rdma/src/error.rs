@@ -1,0 +1,446 @@
+//! Errors of the control path. Each names the operation, the cause and, if there is one, the remedy.
+
+use std::fmt;
+use std::io;
+
+use rdma_providers::Error as ProviderError;
+use rdma_sys::Errno;
+
+use crate::completion::Cause;
+use crate::mtu::PathMtu;
+use crate::qp::Stage;
+
+/// A `Result` whose error is [`Error`] unless another is given.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a device, a queue or memory could not be opened, created or changed.
+///
+/// The message is written for the person who runs the program:
+///
+/// ```
+/// let error = rdma::Device::open("sim:mlx5")?.port(9).unwrap_err();
+/// assert!(matches!(error, rdma::Error::NoSuchPort { .. }));
+/// println!("{error}");
+/// # Ok::<(), rdma::Error>(())
+/// ```
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No device has this name.
+    #[error("there is no RDMA device named {name:?}: {}", device_choices(.available))]
+    #[non_exhaustive]
+    UnknownDevice {
+        /// The name asked for.
+        name: String,
+        /// The machine's devices.
+        available: Vec<String>,
+    },
+    /// The device exists but cannot be opened.
+    #[error("cannot open RDMA device {name:?}: {reason}")]
+    #[non_exhaustive]
+    DeviceUnavailable {
+        /// The name asked for.
+        name: String,
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// The device was unplugged or has failed for good.
+    #[error(
+        "cannot {operation}: the device was removed or has failed (open it again when it is back)"
+    )]
+    #[non_exhaustive]
+    DeviceGone {
+        /// What was being done.
+        operation: &'static str,
+    },
+    /// The device has no port of this number.
+    #[error("the device has no port {port} (its ports are numbered 1 to {count})")]
+    #[non_exhaustive]
+    NoSuchPort {
+        /// The number asked for.
+        port: u8,
+        /// How many there are.
+        count: u8,
+    },
+    /// The port cannot carry traffic.
+    #[error(
+        "port {port} is down (bring its link up; on InfiniBand, a subnet manager must be running too)"
+    )]
+    #[non_exhaustive]
+    PortDown {
+        /// Its number.
+        port: u8,
+    },
+    /// The port's GID table lacks the entry that is needed.
+    #[error("port {port} has no usable GID: {reason}")]
+    #[non_exhaustive]
+    NoAddress {
+        /// Its number.
+        port: u8,
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// The peer's address cannot be reached from the local one.
+    #[error("cannot reach the peer: {reason}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// A path MTU is more than the port carries.
+    #[error(
+        "a path MTU of {asked} is above the port's active MTU of {active} \
+         (use {active}, or raise the link's MTU to {})", .asked.link_mtu_needed()
+    )]
+    #[non_exhaustive]
+    MtuAbovePort {
+        /// The MTU asked for.
+        asked: PathMtu,
+        /// The port's.
+        active: PathMtu,
+    },
+    /// One end insists on an MTU that the other cannot use.
+    #[error(
+        "the two ends disagree on the path MTU: {local} here and {peer} at the peer \
+         (fix the same MTU at both ends, or let both negotiate)"
+    )]
+    #[non_exhaustive]
+    MtuMismatch {
+        /// This end's.
+        local: PathMtu,
+        /// The peer's.
+        peer: PathMtu,
+    },
+    /// Pinning the memory would pass the process's locked-memory limit.
+    #[error(
+        "cannot {operation}: pinning {} would pass the locked-memory limit of {}, which counts \
+         every registration and queue (raise it with ulimit -l)", Bytes(*.bytes), Bytes(*.limit)
+    )]
+    #[non_exhaustive]
+    LockedMemory {
+        /// What was being done.
+        operation: &'static str,
+        /// How much it needed.
+        bytes: u64,
+        /// The limit.
+        limit: u64,
+    },
+    /// A number is outside what the device or the protocol allows.
+    #[error("{what} of {asked} is out of range (use {least} to {most})")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// What the number is.
+        what: &'static str,
+        /// The value asked for.
+        asked: u64,
+        /// The smallest allowed.
+        least: u64,
+        /// The largest allowed.
+        most: u64,
+    },
+    /// A range does not lie within its memory.
+    #[error("{length} bytes at offset {offset} do not fit in {size} bytes")]
+    #[non_exhaustive]
+    OutOfBounds {
+        /// Where the range starts.
+        offset: u64,
+        /// Its length.
+        length: u64,
+        /// The memory's length.
+        size: u64,
+    },
+    /// A completion queue could overflow if it served one more queue.
+    #[error(
+        "the queue pair needs room for {needed} completions, but the completion queue has {free} \
+         of {capacity} left (make it larger, or the queues shallower; `overcommit` skips this check)"
+    )]
+    #[non_exhaustive]
+    CompletionQueueTooSmall {
+        /// The entries that the queue pair could fill.
+        needed: u64,
+        /// Those not yet promised to others.
+        free: u64,
+        /// The completion queue's size.
+        capacity: u32,
+    },
+    /// The queue pair has failed, and stays so until it is reset.
+    #[error("cannot {operation}: the queue pair has failed: {cause} (reset it and connect again)")]
+    #[non_exhaustive]
+    QueuePairFailed {
+        /// What was being done.
+        operation: &'static str,
+        /// The first failure.
+        cause: Cause,
+    },
+    /// A state-erased queue pair is in another state than the operation needs.
+    #[error("cannot {operation}: the queue pair is in {actual}")]
+    #[non_exhaustive]
+    WrongState {
+        /// What was being done.
+        operation: &'static str,
+        /// Its state.
+        actual: Stage,
+    },
+    /// Something is still in use.
+    #[error("cannot {operation}: {reason}")]
+    #[non_exhaustive]
+    InUse {
+        /// What was being done.
+        operation: &'static str,
+        /// What uses it, and the remedy.
+        reason: &'static str,
+    },
+    /// The device lacks a feature.
+    #[error("cannot {operation}: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What was being done.
+        operation: &'static str,
+        /// What is lacking.
+        reason: String,
+    },
+    /// The arguments make no sense, alone or together.
+    #[error("cannot {operation}: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// What was being done.
+        operation: &'static str,
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// Bytes or text do not encode what they should.
+    #[error("cannot decode {what}: {reason}")]
+    #[non_exhaustive]
+    Malformed {
+        /// What was expected.
+        what: &'static str,
+        /// What is wrong.
+        reason: String,
+    },
+    /// The kernel refused, for a reason that none of the other variants covers.
+    #[error("cannot {operation}: {error}{}", hint(.error))]
+    #[non_exhaustive]
+    System {
+        /// What was being done.
+        operation: &'static str,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+}
+
+fn device_choices(available: &[String]) -> String {
+    let software = "a software device: sim:mlx5, sim:mlx4 or sim:hns";
+    match available {
+        [] => format!("this machine has none (use {software})"),
+        names => format!("use one of {}, or {software}", names.join(", ")),
+    }
+}
+
+fn hint(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EINVAL) => {
+            " (the driver refused a value that is within the limits it reports; dmesg may name it)"
+        }
+        Some(libc::ENOMEM | libc::ENOSPC) => {
+            " (the device, its cgroup or the machine is out of resources; free some and try again)"
+        }
+        Some(libc::EMFILE) => " (raise the limit on open files with ulimit -n)",
+        Some(libc::EFAULT) => " (the memory must be mapped, writable and allowed to be pinned)",
+        Some(libc::EPERM | libc::EACCES) => " (the process lacks a privilege that this needs)",
+        _ => "",
+    }
+}
+
+impl Error {
+    pub(crate) fn invalid(operation: &'static str, reason: impl Into<String>) -> Self {
+        Self::Invalid {
+            operation,
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn unavailable(name: &str, reason: impl fmt::Display) -> Self {
+        Self::DeviceUnavailable {
+            name: name.to_owned(),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub(crate) fn malformed(what: &'static str, reason: impl Into<String>) -> Self {
+        Self::Malformed {
+            what,
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn system(operation: &'static str, error: impl Into<io::Error>) -> Self {
+        Self::System {
+            operation,
+            error: error.into(),
+        }
+    }
+
+    /// Explains a refused uverbs command.
+    pub(crate) fn kernel(operation: &'static str, errno: Errno) -> Self {
+        match errno {
+            Errno::EIO => Self::DeviceGone { operation },
+            Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT => Self::Unsupported {
+                operation,
+                reason: "this device's kernel driver does not support it".to_owned(),
+            },
+            Errno::ETIMEDOUT | Errno::EHOSTUNREACH | Errno::ENETUNREACH => Self::Unreachable {
+                reason: format!(
+                    "{errno} while trying to {operation} (check that its address answers ping \
+                     from this port's interface)"
+                ),
+            },
+            _ => Self::system(operation, errno),
+        }
+    }
+
+    /// Explains a refused command that pins `bytes`, under a locked-memory limit if there is one.
+    pub(crate) fn pinning(
+        operation: &'static str,
+        errno: Errno,
+        bytes: usize,
+        limit: Option<u64>,
+    ) -> Self {
+        match (errno, limit) {
+            (Errno::ENOMEM, Some(limit)) | (Errno::EPERM, Some(limit @ 0)) => Self::LockedMemory {
+                operation,
+                bytes: bytes as u64,
+                limit,
+            },
+            _ => Self::kernel(operation, errno),
+        }
+    }
+
+    pub(crate) fn provider(
+        operation: &'static str,
+        error: ProviderError,
+        locked_limit: Option<u64>,
+    ) -> Self {
+        match error {
+            ProviderError::Kernel(errno) => Self::kernel(operation, errno),
+            ProviderError::Pinning { errno, bytes } => {
+                Self::pinning(operation, errno, bytes, locked_limit)
+            }
+            ProviderError::Limit { what, asked, limit } => Self::OutOfRange {
+                what,
+                asked,
+                least: 0,
+                most: limit,
+            },
+            ProviderError::Unreachable(reason) => Self::Unreachable { reason },
+            ProviderError::Unsupported(_) | ProviderError::Unexpected(_) => Self::Unsupported {
+                operation,
+                reason: error.to_string(),
+            },
+        }
+    }
+}
+
+/// Refuses `asked` unless it is from `least` to `most`.
+pub(crate) fn check_range<N: Into<u64>>(
+    what: &'static str,
+    asked: N,
+    least: N,
+    most: N,
+) -> Result<()> {
+    let (asked, least, most) = (asked.into(), least.into(), most.into());
+    if (least..=most).contains(&asked) {
+        Ok(())
+    } else {
+        Err(Error::OutOfRange {
+            what,
+            asked,
+            least,
+            most,
+        })
+    }
+}
+
+/// Refuses a range that does not lie within `size` bytes.
+#[inline]
+pub(crate) fn check_bounds(offset: u64, length: u64, size: u64) -> Result<()> {
+    match offset.checked_add(length) {
+        Some(end) if end <= size => Ok(()),
+        _ => Err(Error::OutOfBounds {
+            offset,
+            length,
+            size,
+        }),
+    }
+}
+
+/// A size in the largest unit that divides it.
+struct Bytes(u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        match units
+            .iter()
+            .find(|(shift, _)| self.0 > 0 && self.0.trailing_zeros() >= *shift)
+        {
+            Some((shift, unit)) => write!(f, "{} {unit}", self.0 >> shift),
+            None => write!(f, "{} bytes", self.0),
+        }
+    }
+}
+
+/// An [`Error`], with the value that the failed operation had taken, unchanged.
+///
+/// `?` turns it into an [`Error`] or a `Box<dyn std::error::Error + Send + Sync>`.
+///
+/// ```
+/// let pd = rdma::Device::open("sim:mlx5")?.protection_domain()?;
+/// let refused = pd.register(Vec::new()).unwrap_err();
+/// println!("{refused}");
+/// let mine: Vec<u8> = refused.into_inner();
+/// # Ok::<(), rdma::Error>(())
+/// ```
+pub struct Refused<T>(Box<(Error, T)>);
+
+impl<T> Refused<T> {
+    pub(crate) fn new(error: Error, value: T) -> Self {
+        Self(Box::new((error, value)))
+    }
+
+    /// Why the operation failed.
+    pub fn error(&self) -> &Error {
+        &self.0.0
+    }
+
+    /// The value that the operation had taken.
+    pub fn into_inner(self) -> T {
+        self.0.1
+    }
+
+    /// Both the reason and the value.
+    pub fn into_parts(self) -> (Error, T) {
+        *self.0
+    }
+}
+
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Refused")
+            .field(self.error())
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Display for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error().fmt(f)
+    }
+}
+
+impl<T> std::error::Error for Refused<T> {}
+
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.into_parts().0
+    }
+}

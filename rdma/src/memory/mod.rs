@@ -1,0 +1,27 @@
+//! Registered memory, and who may touch it when.
+
+mod attached;
+mod buffer;
+mod buffers;
+mod device;
+mod exposed;
+mod lease;
+mod pool;
+pub mod raw;
+mod region;
+mod registrar;
+mod remote;
+mod shared;
+mod storage;
+
+pub(crate) use attached::Attachment;
+pub use attached::{Attachable, Attached, AttachedRange, Writable};
+pub use buffer::Buffer;
+pub use buffers::Buffers;
+pub use device::DeviceMemory;
+pub use exposed::Exposed;
+pub use pool::Pool;
+pub use registrar::Registrar;
+pub use remote::RemoteSlice;
+pub use shared::SharedBuffer;
+pub use storage::{HugePages, Owner};

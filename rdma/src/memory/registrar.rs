@@ -1,0 +1,231 @@
+//! Registering memory.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use rdma_sys::abi::Access;
+use rdma_sys::page_size;
+
+use super::region::{Keys, Region};
+use super::storage::{Owner, Storage};
+use super::{Buffer, Pool};
+use crate::domain::ProtectionDomain;
+use crate::error::{Error, Refused, Result, check_bounds, check_range};
+
+/// A pool's buffers do not share cache lines.
+const POOL_ALIGNMENT: usize = 64;
+
+/// Registers memory with more choices than [`ProtectionDomain`]'s own methods give.
+///
+/// ```
+/// let first = rdma::Device::open("sim:mlx5")?.protection_domain()?;
+/// let second = rdma::Device::open("sim:mlx5")?.protection_domain()?;
+/// let keys = first.memory().also_in(&second).secret().buffer(4096)?;
+/// # Ok::<(), rdma::Error>(())
+/// ```
+#[doc(alias = "ibv_reg_mr")]
+#[derive(Clone, Debug)]
+#[must_use = "it registers nothing until it is asked for memory"]
+pub struct Registrar {
+    pub(super) domains: Vec<ProtectionDomain>,
+    pub(super) hints: Access,
+    pub(super) secret: bool,
+    pub(super) iova: Option<u64>,
+}
+
+impl ProtectionDomain {
+    /// Starts a registration that is on several devices, secret, or otherwise unusual.
+    pub fn memory(&self) -> Registrar {
+        Registrar {
+            domains: vec![self.clone()],
+            hints: Access::empty(),
+            secret: false,
+            iova: None,
+        }
+    }
+
+    /// Registers `length` new zeros. This takes a system call; a [`pool`](Self::pool) is cheaper.
+    ///
+    /// # Errors
+    /// The locked-memory limit is reached, or memory has run out.
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn buffer(&self, length: usize) -> Result<Buffer> {
+        self.memory().buffer(length)
+    }
+
+    /// Registers a copy of `bytes`.
+    ///
+    /// # Errors
+    /// As for [`buffer`](Self::buffer).
+    pub fn buffer_from(&self, bytes: &[u8]) -> Result<Buffer> {
+        let mut buffer = self.buffer(bytes.len())?;
+        buffer.copy_from_slice(bytes);
+        Ok(buffer)
+    }
+
+    /// Registers `count` buffers of `capacity` bytes at once.
+    ///
+    /// # Errors
+    /// Either number is 0, or as for [`buffer`](Self::buffer).
+    pub fn pool(&self, count: usize, capacity: usize) -> Result<Pool> {
+        self.memory().pool(count, capacity)
+    }
+
+    /// Registers your own memory where it is. Its spare capacity is zeroed.
+    ///
+    /// # Errors
+    /// It has no capacity, or as for [`buffer`](Self::buffer). The error holds it.
+    pub fn register<O: Owner>(&self, owner: O) -> Result<Buffer, Refused<O>> {
+        self.memory().register(owner)
+    }
+}
+
+impl Registrar {
+    /// Registers in this domain too, which may be on another device. Each registration counts
+    /// against the locked-memory limit.
+    pub fn also_in(mut self, domain: &ProtectionDomain) -> Self {
+        if !self.domains.contains(domain) {
+            self.domains.push(domain.clone());
+        }
+        self
+    }
+
+    /// Lets the device reorder its writes across PCIe, which is faster on some machines. Data is
+    /// still whole when its completion arrives, but watching a WRITE's last byte proves nothing.
+    #[doc(alias = "IBV_ACCESS_RELAXED_ORDERING")]
+    pub fn relaxed_ordering(mut self) -> Self {
+        self.hints |= Access::RELAXED_ORDERING;
+        self
+    }
+
+    /// Wipes the memory once the device has let go of it, and a pool's buffers each time that they
+    /// return. Inline data and [scattered](crate::InlineScatter) payloads pass through the queues'
+    /// own rings, which are not wiped, so use neither for secrets.
+    pub fn secret(mut self) -> Self {
+        self.secret = true;
+        self
+    }
+
+    /// Makes requests and peers name the memory from `base` on, which hides its real address.
+    ///
+    /// The kernel needs both to have the same offset in their page. `base` must therefore be a
+    /// multiple of the page size, and memory that starts within a page starts that far past it.
+    #[doc(alias = "ibv_reg_mr_iova")]
+    pub fn iova(mut self, base: u64) -> Self {
+        self.iova = Some(base);
+        self
+    }
+
+    /// As [`ProtectionDomain::buffer`].
+    ///
+    /// # Errors
+    /// Also if the [`iova`](Self::iova) is not a multiple of the page size.
+    pub fn buffer(&self, length: usize) -> Result<Buffer> {
+        let region = self
+            .region(Storage::zeroed(length.max(1))?)
+            .map_err(|(error, _)| error)?;
+        Ok(Buffer::whole(region, length))
+    }
+
+    /// As [`ProtectionDomain::pool`].
+    ///
+    /// # Errors
+    /// Either number is 0, or as for [`buffer`](Self::buffer).
+    pub fn pool(&self, count: usize, capacity: usize) -> Result<Pool> {
+        let most = isize::MAX as usize;
+        check_range("a pool's buffer capacity", capacity as u64, 1, most as u64)?;
+        let stride = capacity.next_multiple_of(POOL_ALIGNMENT);
+        check_range(
+            "a pool's buffer count",
+            count as u64,
+            1,
+            (most / stride) as u64,
+        )?;
+        let region = self
+            .region(Storage::zeroed(count * stride)?)
+            .map_err(|(error, _)| error)?;
+        Ok(Pool::new(region, capacity, stride))
+    }
+
+    /// As [`ProtectionDomain::register`].
+    ///
+    /// # Errors
+    /// It has no capacity, or as for [`buffer`](Self::buffer). The error holds it.
+    pub fn register<O: Owner>(&self, owner: O) -> Result<Buffer, Refused<O>> {
+        self.adopt(owner, |_| Ok(()))
+            .map(|(region, length)| Buffer::whole(region, length))
+    }
+
+    /// Cuts your own memory into as many buffers of `capacity` bytes as fit.
+    ///
+    /// # Errors
+    /// Not even one fits, or as for [`register`](Self::register).
+    pub fn pool_in<O: Owner>(&self, owner: O, capacity: usize) -> Result<Pool, Refused<O>> {
+        let fits = |size| check_range("a pool's buffer capacity", capacity as u64, 1, size as u64);
+        self.adopt(owner, fits)
+            .map(|(region, _)| Pool::new(region, capacity, capacity))
+    }
+
+    fn adopt<O: Owner>(
+        &self,
+        owner: O,
+        check: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<(Region, usize), Refused<O>> {
+        let (storage, length) = owner.into_storage();
+        let region = match check(storage.capacity()) {
+            Ok(()) => self.region(storage),
+            Err(error) => Err((error, storage)),
+        };
+        region
+            .map(|region| (region, length))
+            .map_err(|(error, storage)| Refused::new(error, O::from_storage(storage, length)))
+    }
+
+    /// What devices will call the first of `length` bytes at `start`.
+    pub(super) fn address_for(&self, start: u64, length: usize) -> Result<u64> {
+        let (Some(base), page) = (self.iova, page_size() as u64) else {
+            return Ok(start);
+        };
+        if base % page != 0 {
+            return Err(Error::invalid(
+                "register memory",
+                format!("the iova {base:#x} is not a multiple of the page size, {page}"),
+            ));
+        }
+        let address = base + start % page;
+        check_bounds(address, length as u64, u64::MAX).map(|()| address)
+    }
+
+    pub(super) fn region(&self, mut storage: Storage) -> Result<Region, (Error, Storage)> {
+        let capacity = storage.capacity();
+        let address = match self.address_for(storage.data().addr().get() as u64, capacity) {
+            Ok(address) => address,
+            Err(error) => return Err((error, storage)),
+        };
+        storage.secret = self.secret;
+        let (storage, hints) = (Arc::new(storage), self.hints);
+        // SAFETY: the access gives peers nothing.
+        let (keys, result) = unsafe {
+            Keys::register_storage(
+                &self.domains,
+                &storage,
+                (0, capacity),
+                address,
+                Access::LOCAL_WRITE | hints,
+            )
+        };
+        match result {
+            Ok(()) => Ok(Region {
+                keys,
+                storage,
+                address,
+                hints,
+            }),
+            Err(error) => {
+                // Nobody has seen these keys, so one that the kernel will not withdraw is harmless.
+                keys.abandon();
+                Err((error, Arc::into_inner(storage).expect("no key keeps it")))
+            }
+        }
+    }
+}

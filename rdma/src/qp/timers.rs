@@ -1,0 +1,92 @@
+//! Durations, and the five-bit codes that devices take for them.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+const CODES: u8 = 32;
+
+/// Code 0 means no timeout, which is never used.
+pub(crate) fn ack_timeout(code: u8) -> Option<Duration> {
+    (1..CODES)
+        .contains(&code)
+        .then(|| Duration::from_nanos(4096 << code))
+}
+
+/// 10 µs, then 20, 30, 40, 60, 80, 120 and so on; code 0 stands for the last step, 655.36 ms.
+pub(crate) fn rnr_delay(code: u8) -> Duration {
+    let micros = match if code == 0 { CODES } else { code.min(CODES) } {
+        1 => 10,
+        even if even % 2 == 0 => 10 << (even / 2),
+        odd => 15 << (odd / 2),
+    };
+    Duration::from_micros(micros)
+}
+
+pub(crate) fn ack_timeout_code(wanted: Duration) -> Result<u8> {
+    round_up(
+        "an ACK timeout in microseconds",
+        wanted,
+        (1..CODES).filter_map(|code| Some((code, ack_timeout(code)?))),
+    )
+}
+
+pub(crate) fn rnr_delay_code(wanted: Duration) -> Result<u8> {
+    round_up(
+        "an RNR delay in microseconds",
+        wanted,
+        (1..CODES).chain([0]).map(|code| (code, rnr_delay(code))),
+    )
+}
+
+fn round_up(
+    what: &'static str,
+    wanted: Duration,
+    steps: impl Iterator<Item = (u8, Duration)>,
+) -> Result<u8> {
+    let mut longest = Duration::ZERO;
+    for (code, duration) in steps {
+        if duration >= wanted {
+            return Ok(code);
+        }
+        longest = duration;
+    }
+    let micros = |duration: Duration| u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
+    Err(Error::OutOfRange {
+        what,
+        asked: micros(wanted),
+        least: 0,
+        most: micros(longest),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rnr_delays_are_those_of_the_specification() {
+        for (code, micros) in [
+            (0, 655_360),
+            (1, 10),
+            (2, 20),
+            (3, 30),
+            (5, 60),
+            (12, 640),
+            (24, 40_960),
+            (31, 491_520),
+        ] {
+            assert_eq!(rnr_delay(code), Duration::from_micros(micros));
+            assert_eq!(rnr_delay_code(Duration::from_micros(micros)).unwrap(), code);
+        }
+    }
+
+    #[test]
+    fn durations_round_up_and_never_to_no_timeout() {
+        assert_eq!(ack_timeout_code(Duration::ZERO).unwrap(), 1);
+        assert_eq!(ack_timeout_code(Duration::from_millis(67)).unwrap(), 14);
+        assert_eq!(ack_timeout_code(Duration::from_millis(68)).unwrap(), 15);
+        assert!(ack_timeout_code(Duration::MAX).is_err());
+        assert!(rnr_delay_code(Duration::from_secs(1)).is_err());
+    }
+}
