@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use rdma_providers::Error as ProviderError;
 use rdma_sys::Errno;
@@ -216,6 +218,63 @@ pub enum Error {
         what: &'static str,
         /// What is wrong.
         reason: String,
+    },
+    /// The peer's machine answered, but nothing listens at that port.
+    #[error("nothing listens at {address} (start the server first, and check the port)")]
+    #[non_exhaustive]
+    NoListener {
+        /// Where the connection was tried.
+        address: SocketAddr,
+    },
+    /// The peer turned the connection down.
+    #[error("the peer rejected the connection: {reason:?}")]
+    #[non_exhaustive]
+    Rejected {
+        /// The peer's own words.
+        reason: String,
+    },
+    /// The peer did not do its part in time.
+    #[error(
+        "cannot {operation}: no answer within {timeout:?} (check that the peer is running and \
+         reachable, or allow more time)"
+    )]
+    #[non_exhaustive]
+    TimedOut {
+        /// What was being done.
+        operation: &'static str,
+        /// The time that was allowed.
+        timeout: Duration,
+    },
+    /// The two ends have no version of the connection protocol in common.
+    #[error(
+        "the peer speaks version {peer} of the connection protocol, and this program speaks \
+         version {local} (upgrade typed-rdma at the older end)"
+    )]
+    #[non_exhaustive]
+    ProtocolVersion {
+        /// This end's.
+        local: u8,
+        /// The peer's.
+        peer: u8,
+    },
+    /// There is more user data than a connection request, its answer or a rejection can carry.
+    #[error(
+        "{length} bytes of private data are above the limit of {limit} (send the rest as a \
+         message once connected)"
+    )]
+    #[non_exhaustive]
+    DataTooLong {
+        /// The data's length.
+        length: usize,
+        /// The most that fits.
+        limit: usize,
+    },
+    /// The peer closed the connection, or its process ended.
+    #[error("cannot {operation}: the peer has closed the connection")]
+    #[non_exhaustive]
+    Disconnected {
+        /// What was being done.
+        operation: &'static str,
     },
     /// The kernel refused, for a reason that none of the other variants covers.
     #[error("cannot {operation}: {error}{}", hint(.error))]
