@@ -33,4 +33,16 @@ pub enum Error {
         /// What it can be.
         expected: String,
     },
+    /// The device cannot have its network address.
+    #[error("the software device cannot use the address {address}: {reason}")]
+    #[non_exhaustive]
+    Address {
+        /// The address.
+        address: std::net::IpAddr,
+        /// Why not, and what to do.
+        reason: String,
+    },
+    /// The system refused the device a thread or a descriptor.
+    #[error("cannot start the software device: {0}")]
+    Start(std::io::Error),
 }

@@ -1,61 +1,41 @@
 //! A software RDMA NIC, internal to typed-rdma.
-#![allow(dead_code, unused_imports, missing_docs)]
+//!
+//! This package keeps no stable API; depend on `typed-rdma` instead.
+//!
+//! A device stands where the kernel would, behind [`rdma_sys::Kernel`]. It reads the WQEs and
+//! writes the CQEs of a real device family, and exchanges RoCEv2 packets: over UDP if it was
+//! opened by name with [`open`], or within a private [`Fabric`].
+//!
+//! A name is `sim:FAMILY`, then options with commas before them. Besides its own, every family has:
+//!
+//! | Option | Meaning | Default |
+//! |---|---|---|
+//! | `link=ethernet` or `ib` | the port's link layer | `ethernet` |
+//! | `mtu=BYTES` | the link's MTU | enough for a path MTU of 4096 |
+//! | `address=IP` | the port's address; on InfiniBand its last 16 bits are the LID | a free loopback address |
+//! | `memlock=BYTES` or `unlimited` | how much the device may pin | the process's limit; none in a fabric |
 
+mod engine;
 mod error;
+mod fabric;
 mod families;
 mod frontend;
 mod hns;
 mod memory;
 mod mlx4;
 mod mlx5;
+mod name;
+mod named;
+mod network;
+mod system;
+mod uverbs;
+mod wire;
 
 pub use error::Error;
+pub use fabric::{Fabric, Node};
 pub use memory::Access;
-use rdma_sys::{DeviceInfo, Kernel};
-use std::sync::Arc;
-
-pub fn is_name(name: &str) -> bool {
-    (name.split_once(':')).is_some_and(|(prefix, _)| prefix.trim().eq_ignore_ascii_case("sim"))
-}
-
-pub fn variants() -> Vec<&'static str> {
-    let families = families::FAMILIES.iter();
-    families
-        .flat_map(|family| family.variants)
-        .copied()
-        .collect()
-}
-
-pub fn open(name: &str) -> Result<(Arc<dyn Kernel>, DeviceInfo), Error> {
-    Fabric::new(0).add(name).map(|node| node.open())
-}
-
-pub struct Fabric(());
-
-impl Fabric {
-    pub fn new(_seed: u64) -> Self {
-        Self(())
-    }
-
-    pub fn add(&self, name: &str) -> Result<Node, Error> {
-        let (name, known) = (name.to_owned(), String::new());
-        Err(Error::UnknownFamily { name, known })
-    }
-
-    pub fn pause(&self) {}
-
-    pub fn resume(&self) {}
-
-    pub fn run_until_idle(&self) {}
-}
-
-#[derive(Clone)]
-pub struct Node(std::convert::Infallible);
-
-impl Node {
-    pub fn open(&self) -> (Arc<dyn Kernel>, DeviceInfo) {
-        match self.0 {}
-    }
-
-    pub fn observe(&self, _observer: impl Fn(Access) + Send + Sync + 'static) {}
-}
+pub use name::{is_name, variants};
+pub use named::open;
+pub use network::Faults;
+#[doc(hidden)]
+pub use wire::{Malformed, reencode_packet};

@@ -1,6 +1,6 @@
 //! The driver's share of a command.
 
-use super::{Errno, Link};
+use super::Errno;
 use crate::memory::{Bus, Pinned};
 use rdma_sys::abi::attribute::{UHW_IN, UHW_OUT};
 use std::sync::Arc;
@@ -28,7 +28,6 @@ pub(crate) trait Attributes {
 pub(crate) struct Call<'a> {
     /// The ioctl's attributes, for the driver's own methods.
     pub attributes: &'a mut dyn Attributes,
-    pub link: Link,
     /// The port's active MTU, as a code from 1 to 5.
     pub active_mtu: u8,
     pub bus: &'a Arc<Bus>,

@@ -80,7 +80,6 @@ pub(crate) struct QpInit {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SrqInit {
     pub number: u32,
-    pub pd: u32,
     pub max_wr: u32,
     pub max_sge: u32,
 }

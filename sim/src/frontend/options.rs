@@ -1,7 +1,6 @@
 //! The options in a device's name, such as `sim:mlx5,cqe-version=0,link=ib`.
 
 use crate::Error;
-use std::str::FromStr;
 
 /// The options in a device's name. Any that nobody asks for is refused, with those asked for.
 #[derive(Debug)]
@@ -28,6 +27,15 @@ impl Options {
         }
     }
 
+    /// Each option as `name=value`, in the order given.
+    pub fn spelled(&self) -> Vec<String> {
+        (self
+            .given
+            .iter()
+            .map(|(name, value)| format!("{name}={value}")))
+        .collect()
+    }
+
     /// The meaning of an option that takes one of a few lower-case words.
     pub fn choice<T: Copy>(
         &mut self,
@@ -48,15 +56,6 @@ impl Options {
             "off" | "no" | "false" | "0" => Some(false),
             _ => None,
         })
-    }
-
-    /// An option that parses as a `T`; `expected` describes one, as in "an IP address".
-    pub fn value<T: FromStr>(
-        &mut self,
-        name: &'static str,
-        expected: &str,
-    ) -> Result<Option<T>, Error> {
-        self.with(name, expected, |value| value.parse().ok())
     }
 
     /// An option with a parser of its own. If it is given twice, the last one counts.

@@ -1,10 +1,13 @@
 //! Pinning, and the one way by which the device reads and writes its user's memory.
 #![allow(unsafe_code)]
 
-use rdma_sys::{Errno, dma, page_size};
+use super::Account;
+use rdma_sys::{Errno, Pages, dma, page_size};
 use rustc_hash::FxHashMap;
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::ptr;
-use std::sync::atomic::{AtomicUsize, Ordering, fence};
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -32,19 +35,16 @@ enum Transfer<'a> {
 
 /// A device's way to user memory, with its locked-memory account.
 pub(crate) struct Bus {
-    limit: usize,
-    locked: AtomicUsize,
+    account: Account,
     /// How many doorbell records each page holds.
     record_pages: Mutex<FxHashMap<usize, usize>>,
     pub observer: OnceLock<Observer>,
 }
 
 impl Bus {
-    /// A bus that pins at most `limit` bytes.
-    pub fn new(limit: usize) -> Arc<Self> {
+    pub fn new(account: Account) -> Arc<Self> {
         Arc::new(Self {
-            limit,
-            locked: AtomicUsize::new(0),
+            account,
             record_pages: Mutex::default(),
             observer: OnceLock::new(),
         })
@@ -64,13 +64,13 @@ impl Bus {
         let end = (address.checked_add(length))
             .and_then(|end| end.checked_next_multiple_of(page))
             .ok_or(Errno::EINVAL)?;
-        if self.limit == 0 {
+        if !self.account.may_lock() {
             return Err(Errno::EPERM);
         }
         if length == 0 {
             return Err(Errno::EINVAL);
         }
-        self.charge(end - first)?;
+        self.account.charge(end - first)?;
         let pinned = self.pinned(address, length, Charge::Bytes(end - first));
         probe(first, end, writable)?;
         Ok(pinned)
@@ -87,10 +87,28 @@ impl Bus {
         probe(page, end, true)?;
         let mut pages = self.record_pages();
         if !pages.contains_key(&page) {
-            self.charge(page_size())?;
+            self.account.charge(page_size())?;
         }
         *pages.entry(page).or_default() += 1;
         Ok(self.pinned(address, length, Charge::RecordPage(page)))
+    }
+
+    /// Maps part of a file, such as a dma-buf. It is not charged: its exporter owns the memory.
+    pub fn attach(
+        self: &Arc<Self>,
+        file: &File,
+        offset: u64,
+        length: usize,
+    ) -> Result<Pinned, Errno> {
+        let end = offset.checked_add(length as u64).ok_or(Errno::EINVAL)?;
+        if length == 0 || end > file.metadata()?.len() {
+            return Err(Errno::EINVAL);
+        }
+        let skipped = offset as usize % page_size();
+        let pages = Pages::of_file(file.as_fd(), offset - skipped as u64, skipped + length);
+        let pages = pages.map_err(|_| Errno::EINVAL)?;
+        let address = pages.address() as usize + skipped;
+        Ok(self.pinned(address, length, Charge::None { _mapping: pages }))
     }
 
     fn pinned(self: &Arc<Self>, address: usize, length: usize, charge: Charge) -> Pinned {
@@ -105,12 +123,6 @@ impl Bus {
 
     fn record_pages(&self) -> std::sync::MutexGuard<'_, FxHashMap<usize, usize>> {
         (self.record_pages.lock()).unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn charge(&self, bytes: usize) -> Result<(), Errno> {
-        let add = |locked: usize| locked.checked_add(bytes).filter(|sum| *sum <= self.limit);
-        let charged = (self.locked).fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
-        charged.map(drop).map_err(|_| Errno::ENOMEM)
     }
 }
 
@@ -134,6 +146,7 @@ fn probe(first: usize, end: usize, writable: bool) -> Result<(), Errno> {
 enum Charge {
     Bytes(usize),
     RecordPage(usize),
+    None { _mapping: Pages },
 }
 
 /// A range of user memory that the device may touch until this is dropped.
@@ -149,6 +162,12 @@ pub(crate) struct Pinned {
 }
 
 impl Pinned {
+    /// Marks the range as a registered region, for the observer.
+    pub fn into_region(mut self) -> Self {
+        self.region = true;
+        self
+    }
+
     pub fn len(&self) -> usize {
         self.length
     }
@@ -215,6 +234,7 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         let bytes = match self.charge {
             Charge::Bytes(bytes) => bytes,
+            Charge::None { .. } => return,
             Charge::RecordPage(page) => {
                 let mut pages = self.bus.record_pages();
                 let records = pages.entry(page).or_insert(1);
@@ -226,6 +246,6 @@ impl Drop for Pinned {
                 page_size()
             }
         };
-        self.bus.locked.fetch_sub(bytes, Ordering::Relaxed);
+        self.bus.account.refund(bytes);
     }
 }

@@ -1,0 +1,120 @@
+//! A device's one port: its addresses, and how an address vector becomes a route.
+//!
+//! Every packet travels between IP addresses. On InfiniBand a LID is an address's last 16 bits,
+//! and the subnet is all addresses that share the rest.
+
+use crate::frontend::{Address, Link, Mac};
+use crate::wire::{Envelope, gid_of, ip_of};
+use rdma_sys::Errno;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
+
+/// Where a port's packets may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Within a private fabric.
+    Fabric,
+    /// Over UDP, to this machine only.
+    Loopback,
+    /// Over UDP, to any host.
+    Anywhere,
+}
+
+pub(crate) struct Port {
+    pub link: Link,
+    pub reach: Reach,
+    pub up: bool,
+    /// The active MTU, as a code from 1 to 5.
+    pub mtu: u8,
+    /// The address that the port began with, which gives it its GUID and LID.
+    pub home: IpAddr,
+    /// By GID index. It has holes, and may be shorter than the table.
+    pub addresses: Vec<Option<IpAddr>>,
+}
+
+impl Port {
+    pub const NUMBER: u8 = 1;
+    pub const UNICAST_LIDS: Range<u16> = 1..0xc000;
+
+    pub fn is_unicast(address: IpAddr) -> bool {
+        !(address.is_unspecified() || address.is_multicast() || address == Ipv4Addr::BROADCAST)
+    }
+
+    pub fn lid_at(address: IpAddr) -> u16 {
+        u128::from_be_bytes(gid_of(address)) as u16
+    }
+
+    /// The LID of the port at an address; 0 on RoCE.
+    pub fn lid(&self, address: IpAddr) -> u16 {
+        match self.link {
+            Link::InfiniBand => Self::lid_at(address),
+            Link::Ethernet => 0,
+        }
+    }
+
+    /// A locally administered EUI-64.
+    pub fn guid_at(address: IpAddr) -> u64 {
+        0x0200_0000 << 32 | u64::from(u128::from_be_bytes(gid_of(address)) as u32)
+    }
+
+    /// A locally administered Ethernet address.
+    pub fn mac_at(address: IpAddr) -> Mac {
+        let [.., a, b, c, d] = gid_of(address);
+        [2, 0, a, b, c, d]
+    }
+
+    /// The GID of the port at an address.
+    pub fn gid(&self, address: IpAddr) -> [u8; 16] {
+        const LINK_LOCAL: u128 = 0xfe80 << 112;
+        match self.link {
+            Link::InfiniBand => (LINK_LOCAL | u128::from(Self::guid_at(address))).to_be_bytes(),
+            Link::Ethernet => gid_of(address),
+        }
+    }
+
+    pub fn address(&self, index: usize) -> Option<IpAddr> {
+        self.addresses.get(index).copied().flatten()
+    }
+
+    pub fn owns(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&Some(address))
+    }
+
+    /// Resolves an address vector, failing as the kernel does.
+    pub fn route(&self, address: &Address) -> Result<Envelope, Errno> {
+        let source = || {
+            self.address(address.source_gid_index.into())
+                .ok_or(Errno::ENODATA)
+        };
+        let (source, destination) = match self.link {
+            Link::Ethernet => (source()?, ip_of(address.gid)),
+            Link::InfiniBand => {
+                let mut neighbour = gid_of(self.home);
+                neighbour[14..].copy_from_slice(&address.lid.to_be_bytes());
+                (
+                    if address.global { source()? } else { self.home },
+                    ip_of(neighbour),
+                )
+            }
+        };
+        if source.is_ipv4() != destination.is_ipv4() {
+            return Err(Errno::EINVAL);
+        }
+        let leaves_machine = self.reach == Reach::Loopback && !destination.is_loopback();
+        if leaves_machine || !Self::is_unicast(destination) {
+            return Err(Errno::ENETUNREACH);
+        }
+        Ok(Envelope {
+            source,
+            destination,
+            traffic_class: address.traffic_class,
+            hop_limit: address.hop_limit,
+            flow_label: address.flow_label,
+        })
+    }
+}
+
+/// The bytes that an MTU code stands for.
+pub(super) fn mtu_bytes(code: u8) -> u32 {
+    128 << code
+}

@@ -1,0 +1,62 @@
+//! The locked-memory limit.
+
+use crate::system::may_lock_any_memory;
+use rdma_sys::{Errno, memlock_limit};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// What all devices that follow the process's limit have pinned.
+static PROCESS_LOCKED: AtomicUsize = AtomicUsize::new(0);
+
+/// What pinned bytes count against.
+pub(crate) enum Account {
+    /// `RLIMIT_MEMLOCK` as it is at each pin, unless the process has `CAP_IPC_LOCK`.
+    Process,
+    Device {
+        limit: usize,
+        locked: AtomicUsize,
+    },
+}
+
+impl Account {
+    pub fn with_limit(limit: usize) -> Self {
+        Self::Device {
+            limit,
+            locked: AtomicUsize::new(0),
+        }
+    }
+
+    fn locked(&self) -> &AtomicUsize {
+        match self {
+            Self::Process => &PROCESS_LOCKED,
+            Self::Device { locked, .. } => locked,
+        }
+    }
+
+    fn allows(&self, total: usize) -> bool {
+        match self {
+            Self::Process => {
+                memlock_limit().is_none_or(|limit| total as u64 <= limit) || may_lock_any_memory()
+            }
+            Self::Device { limit, .. } => total <= *limit,
+        }
+    }
+
+    /// False if the limit is 0.
+    pub fn may_lock(&self) -> bool {
+        self.allows(1)
+    }
+
+    pub fn charge(&self, bytes: usize) -> Result<(), Errno> {
+        let add = |locked: usize| {
+            locked
+                .checked_add(bytes)
+                .filter(|total| self.allows(*total))
+        };
+        let charged = (self.locked()).fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        charged.map(drop).map_err(|_| Errno::ENOMEM)
+    }
+
+    pub fn refund(&self, bytes: usize) {
+        self.locked().fetch_sub(bytes, Ordering::Relaxed);
+    }
+}

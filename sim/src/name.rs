@@ -1,0 +1,140 @@
+//! Device names, such as `sim:mlx5,link=ib`, and the devices that they describe.
+
+use crate::Error;
+use crate::engine::{Nic, Port, Reach};
+use crate::families::FAMILIES;
+use crate::frontend::{FrontEnd, Link, Options};
+use crate::memory::{Account, Bus};
+use rdma_sys::abi::mtu;
+use std::net::{IpAddr, Ipv4Addr};
+
+/// What RoCE adds to a payload, as the kernel counts it when it derives a port's MTU.
+const ROCE_OVERHEAD: u32 = 96;
+
+/// What follows `sim:`.
+fn after_prefix(name: &str) -> Option<&str> {
+    let (prefix, rest) = name.split_once(':').unwrap_or((name, ""));
+    prefix.trim().eq_ignore_ascii_case("sim").then_some(rest)
+}
+
+/// Whether a name asks for a software device, whether or not there is such a device.
+pub fn is_name(name: &str) -> bool {
+    after_prefix(name).is_some()
+}
+
+/// The names of the devices that test suites cover.
+pub fn variants() -> Vec<&'static str> {
+    FAMILIES
+        .iter()
+        .flat_map(|family| family.variants)
+        .copied()
+        .collect()
+}
+
+/// The address that the device with this LID has unless it is given one.
+pub(crate) fn address_of_lid(lid: u16) -> IpAddr {
+    let [high, low] = lid.to_be_bytes();
+    Ipv4Addr::new(127, 88, high, low).into()
+}
+
+/// A device that has been asked for, and has no place on a network yet.
+pub(crate) struct Blueprint {
+    /// In lower case, without spaces.
+    pub name: String,
+    /// The same for all orders of the options.
+    pub identity: Vec<String>,
+    pub link: Link,
+    pub address: Option<IpAddr>,
+    mtu: u8,
+    memlock: Option<usize>,
+    front: Box<dyn FrontEnd>,
+}
+
+impl Blueprint {
+    pub fn parse(name: &str) -> Result<Self, Error> {
+        let rest = after_prefix(name).unwrap_or_default();
+        let (family, options) = rest.split_once(',').unwrap_or((rest, ""));
+        let family = FAMILIES
+            .iter()
+            .find(|known| family.trim().eq_ignore_ascii_case(known.name));
+        let family = family.ok_or_else(|| {
+            let known: Vec<_> = FAMILIES
+                .iter()
+                .map(|known| format!("sim:{}", known.name))
+                .collect();
+            Error::UnknownFamily {
+                name: name.to_owned(),
+                known: known.join(", "),
+            }
+        })?;
+        let mut options = Options::parse(options);
+        let mut identity = [vec![format!("sim:{}", family.name)], options.spelled()].concat();
+        let name = identity.join(",");
+        identity.sort();
+
+        let links = [
+            ("ethernet", Link::Ethernet),
+            ("eth", Link::Ethernet),
+            ("roce", Link::Ethernet),
+            ("ib", Link::InfiniBand),
+            ("infiniband", Link::InfiniBand),
+        ];
+        let link = options.choice("link", &links)?.unwrap_or(Link::Ethernet);
+        let overhead = if link == Link::Ethernet {
+            ROCE_OVERHEAD
+        } else {
+            0
+        };
+        let expected = format!("the link's MTU in bytes, at least {}", 256 + overhead);
+        let mtu = options.with("mtu", &expected, |text| {
+            let payload = text.parse::<u32>().ok()?.checked_sub(overhead)?;
+            (mtu::MTU_256..=mtu::MTU_4096).rfind(|code| 128 << code <= payload)
+        })?;
+        let expected = match link {
+            Link::Ethernet => "one host's IPv4 or IPv6 address",
+            Link::InfiniBand => "an IP address whose last 16 bits, the LID, are from 1 to 49151",
+        };
+        let address = options.with("address", expected, |text| {
+            let address = text.parse::<IpAddr>().ok()?.to_canonical();
+            let has_lid = Port::UNICAST_LIDS.contains(&Port::lid_at(address));
+            (Port::is_unicast(address) && (link == Link::Ethernet || has_lid)).then_some(address)
+        })?;
+        let memlock = options.with(
+            "memlock",
+            "a number of bytes, or unlimited",
+            |text| match text {
+                "unlimited" => Some(usize::MAX),
+                bytes => bytes.parse().ok(),
+            },
+        )?;
+        let front = (family.build)(&mut options, link)?;
+        options.finish()?;
+        let mtu = mtu.unwrap_or(mtu::MTU_4096);
+        Ok(Self {
+            name,
+            identity,
+            link,
+            address,
+            mtu,
+            memlock,
+            front,
+        })
+    }
+
+    pub fn build(self, home: IpAddr, reach: Reach, random: &mut fastrand::Rng) -> Nic {
+        let account = match (self.memlock, reach) {
+            (Some(limit), _) => Account::with_limit(limit),
+            (None, Reach::Fabric) => Account::with_limit(usize::MAX),
+            (None, _) => Account::Process,
+        };
+        let port = Port {
+            link: self.link,
+            reach,
+            up: true,
+            mtu: self.mtu,
+            home,
+            addresses: vec![Some(home)],
+        };
+        Nic::new(self.front, port, Bus::new(account), random)
+    }
+}

@@ -1,0 +1,84 @@
+//! A network's devices and clock, and one round of their work.
+
+use super::{Socket, Switch};
+use crate::engine::{Nic, Time};
+use std::net::UdpSocket;
+use std::sync::Arc;
+
+/// What carries a network's packets.
+pub(crate) enum Medium {
+    Switch(Switch),
+    Udp(Socket),
+}
+
+pub(crate) struct World {
+    pub devices: Vec<Nic>,
+    pub medium: Medium,
+    /// It moves only while the network runs.
+    pub now: Time,
+}
+
+impl World {
+    pub(super) fn new(medium: Medium) -> Self {
+        Self {
+            devices: Vec::new(),
+            medium,
+            now: Time::ZERO,
+        }
+    }
+
+    /// Delivers the packets that have come and lets every device work. False if all are idle.
+    pub(super) fn round(&mut self) -> bool {
+        let (devices, now) = (&mut self.devices, self.now);
+        let mut busy = match &mut self.medium {
+            Medium::Switch(switch) => switch.deliver(devices, now),
+            Medium::Udp(socket) => {
+                socket.receive(|envelope, bytes| devices[0].receive(envelope, bytes, now))
+            }
+        };
+        for (index, nic) in devices.iter_mut().enumerate() {
+            busy |= nic.round(now);
+            let frames = &mut nic.outbox.frames;
+            match &mut self.medium {
+                Medium::Switch(switch) => frames
+                    .drain(..)
+                    .for_each(|frame| switch.send(index, frame, now)),
+                Medium::Udp(socket) => socket.send(frames),
+            }
+        }
+        busy
+    }
+
+    /// When a timer next runs out or a delayed packet arrives.
+    pub(super) fn next_due(&self) -> Option<Time> {
+        let arrival = match &self.medium {
+            Medium::Switch(switch) => switch.next_arrival(),
+            Medium::Udp(_) => None,
+        };
+        self.devices
+            .iter()
+            .filter_map(Nic::next_alarm)
+            .chain(arrival)
+            .min()
+    }
+
+    pub(super) fn socket(&self) -> Option<Arc<UdpSocket>> {
+        match &self.medium {
+            Medium::Switch(_) => None,
+            Medium::Udp(socket) => Some(Arc::clone(&socket.socket)),
+        }
+    }
+
+    /// Does all that there is to do within `time`, moving the clock from one timer to the next.
+    pub fn run_for(&mut self, time: Time) {
+        let end = self.now.saturating_add(time);
+        self.devices.iter_mut().for_each(Nic::look_everywhere);
+        loop {
+            while self.round() {}
+            match self.next_due() {
+                Some(due) if due <= end => self.now = self.now.max(due),
+                _ => return self.now = end,
+            }
+        }
+    }
+}
