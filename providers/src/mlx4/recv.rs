@@ -12,7 +12,7 @@ pub struct RecvQueue {
     cursor: Cursor,
     /// The device reads a whole slot unless the list ends, whatever was asked for at creation.
     segments: u32,
-    counter: u16,
+    counter: u32,
     record: RecordWord,
 }
 
@@ -40,7 +40,7 @@ impl RecvRing for RecvQueue {
 
     #[inline(always)]
     fn ring(&mut self) {
-        let counter = self.counter;
+        let counter = self.counter as u16;
         barrier::before_doorbell_record();
         self.record.set(counter.into());
     }

@@ -21,7 +21,8 @@ const NOT_FOR_BLUEFLAME: u32 = u32::MAX;
 
 pub struct SendQueue {
     cursor: Cursor,
-    counter: u16,
+    /// Wider than the 16 bits that count: a wide load of a narrow store would stall.
+    counter: u32,
     /// Whether any WQE has had more than one chunk. Until then every stamp is still in place.
     needs_stamps: bool,
     is_datagram: bool,
@@ -121,7 +122,7 @@ impl SendQueue {
 impl SendRing for SendQueue {
     #[inline(always)]
     fn next_counter(&self) -> u16 {
-        self.counter
+        self.counter as u16
     }
 
     #[inline(always)]
@@ -188,7 +189,8 @@ impl SendRing for SendQueue {
                 let second_word = wqe.add(offset_of!(Control, queue_pair)).cast::<u32>();
                 let fence_size = (*wqe.cast::<Control>()).fence_size;
                 second_word.write(self.number.raw() | Be32::new(fence_size.into()).raw());
-                let counter = u32::from(self.counter.wrapping_sub(1)) << control::COUNTER_SHIFT;
+                let counter = self.next_counter().wrapping_sub(1);
+                let counter = u32::from(counter) << control::COUNTER_SHIFT;
                 hand_over(wqe, first_word | Be32::new(counter).raw());
                 self.doorbells.blueflame(wqe, units)
             } else {
@@ -256,10 +258,10 @@ fn atomic(swap_or_add: u64, compare: u64) -> AtomicSegment {
 }
 
 #[inline(always)]
-fn datagram(to: Destination<'_>) -> DatagramSegment {
-    DatagramSegment {
-        queue_pair: Be32::new(to.queue_pair),
-        q_key: Be32::new(to.q_key),
-        ..zerocopy::transmute!(to.vector.words)
-    }
+fn datagram(to: Destination<'_>) -> [u64; 6] {
+    const DESTINATION: usize = offset_of!(DatagramSegment, queue_pair) / size_of::<u64>();
+    // As words, or the compiler copies field by field.
+    let mut words = to.vector.words;
+    words[DESTINATION] = Be64::new(u64::from(to.queue_pair) << 32 | u64::from(to.q_key)).raw();
+    words
 }

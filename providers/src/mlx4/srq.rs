@@ -18,9 +18,9 @@ pub struct SharedQueue {
     pages: Arc<Pages>,
     stride: usize,
     segments: u32,
-    first_free: u16,
-    last_free: u16,
-    counter: u16,
+    first_free: u32,
+    last_free: u32,
+    counter: u32,
     record: RecordWord,
 }
 
@@ -31,7 +31,7 @@ impl SharedQueue {
     /// Links the WQEs, which must happen before the device is given them.
     pub(super) fn new(pages: Arc<Pages>, shape: Shape, segments: u32, record: RecordWord) -> Self {
         assert!(shape.bytes() <= pages.len() && shape.slots <= Self::MAX_SLOTS);
-        let last = (shape.slots - 1) as u16;
+        let last = shape.slots - 1;
         let queue = Self {
             pages,
             stride: shape.stride,
@@ -45,7 +45,7 @@ impl SharedQueue {
             let link = queue.wqe(index);
             // SAFETY: these are the units of one slot, which nothing else uses yet.
             unsafe {
-                (*link).next = Be16::new(index.wrapping_add(1) & last);
+                (*link).next = Be16::new(((index + 1) & last) as u16);
                 for unit in 1..shape.stride / UNIT {
                     link.add(unit).cast::<DataSegment>().write(wqe::END);
                 }
@@ -55,9 +55,9 @@ impl SharedQueue {
     }
 
     #[inline(always)]
-    fn wqe(&self, index: u16) -> *mut Link {
+    fn wqe(&self, index: u32) -> *mut Link {
         let start = self.pages.as_ptr().as_ptr();
-        start.wrapping_add(usize::from(index) * self.stride).cast()
+        start.wrapping_add(index as usize * self.stride).cast()
     }
 }
 
@@ -69,16 +69,16 @@ impl SharedRing for SharedQueue {
         // SAFETY: the caller leaves this WQE and another free, and keeps within the limit. The
         // device never writes to the ring, so every link is an index that we put there.
         unsafe {
-            self.first_free = (*link).next.get();
+            self.first_free = (*link).next.get().into();
             wqe::scatter(link.add(1).cast(), self.segments, segments);
         }
         self.counter = self.counter.wrapping_add(1);
-        index.into()
+        index
     }
 
     #[inline(always)]
     fn ring(&mut self) {
-        let counter = self.counter;
+        let counter = self.counter as u16;
         barrier::before_doorbell_record();
         self.record.set(counter.into());
     }
@@ -87,6 +87,6 @@ impl SharedRing for SharedQueue {
     unsafe fn free(&mut self, index: u32) {
         // SAFETY: the last free WQE is not posted, so the device does not read its link.
         unsafe { (*self.wqe(self.last_free)).next = Be16::new(index as u16) };
-        self.last_free = index as u16;
+        self.last_free = index;
     }
 }
