@@ -8,10 +8,12 @@ use rdma_sys::endian::Be32;
 use zerocopy::FromBytes;
 
 use super::MAX_READ_SEGMENTS;
+use crate::engine::Port;
 use crate::frontend::{
     Address, Datagram, Link, Operation, Payload, QpInit, Remote, Segment, Segments, SendWork,
     Transport,
 };
+use crate::wire::ip_of;
 
 const PORT: u32 = 1;
 const DOMAIN_MASK: u32 = (1 << vector::PORT_SHIFT) - 1;
@@ -159,9 +161,11 @@ impl Decoder {
         let (port_domain, path) = (segment.port_domain.get(), segment.level_class_flow.get());
         let port = port_domain >> vector::PORT_SHIFT & vector::PORT_MASK;
         let global = segment.global_path_bits & vector::GLOBAL != 0;
+        // A real frame with a wrong MAC would just be lost.
+        let mac = Port::mac_at(ip_of(segment.gid));
         let (level_shift, is_addressed) = match self.link {
             Link::InfiniBand => (vector::LEVEL_SHIFT, true),
-            Link::Ethernet => (vector::PRIORITY_SHIFT, global && segment.mac != [0; 6]),
+            Link::Ethernet => (vector::PRIORITY_SHIFT, global && segment.mac == mac),
         };
         let is_ours = port == PORT && port_domain & DOMAIN_MASK == self.domain;
         (is_ours && (is_addressed || opcode == opcode::NOP)).then_some(Datagram {
