@@ -7,11 +7,12 @@ use rdma_sys::endian::Be32;
 
 use super::context::Context;
 use super::layout::{
-    Descriptor, HAS_VLAN, NUMBER_MASK, VLAN_PRIORITY_SHIFT, kind, mark, opcode, origin, syndrome,
+    Descriptor, HAS_VLAN, NUMBER_MASK, VLAN_PRIORITY_SHIFT, kind, mark, opcode, origin,
 };
 use crate::completion::{
     Cqe, Datagram, Entry, Failure, PacketType, Quick, Scattered, Side, Success,
 };
+use crate::syndrome;
 
 const SCATTERED: u8 = mark::SCATTER_32 | mark::SCATTER_64;
 /// An atomic's CQE does not state its length.
@@ -178,24 +179,8 @@ fn sent(descriptor: &Descriptor, scattered: Option<Scattered>) -> Success {
 
 #[cold]
 fn failure(descriptor: &Descriptor) -> Failure {
-    let status = match descriptor.syndrome {
-        syndrome::LOCAL_LENGTH => wc_status::LOC_LEN_ERR,
-        syndrome::LOCAL_OPERATION => wc_status::LOC_QP_OP_ERR,
-        syndrome::LOCAL_PROTECTION => wc_status::LOC_PROT_ERR,
-        syndrome::FLUSHED => wc_status::WR_FLUSH_ERR,
-        syndrome::WINDOW_BIND => wc_status::MW_BIND_ERR,
-        syndrome::BAD_RESPONSE => wc_status::BAD_RESP_ERR,
-        syndrome::LOCAL_ACCESS => wc_status::LOC_ACCESS_ERR,
-        syndrome::REMOTE_INVALID_REQUEST => wc_status::REM_INV_REQ_ERR,
-        syndrome::REMOTE_ACCESS => wc_status::REM_ACCESS_ERR,
-        syndrome::REMOTE_OPERATION => wc_status::REM_OP_ERR,
-        syndrome::RETRY_EXCEEDED => wc_status::RETRY_EXC_ERR,
-        syndrome::RNR_RETRY_EXCEEDED => wc_status::RNR_RETRY_EXC_ERR,
-        syndrome::REMOTE_ABORTED => wc_status::REM_ABORT_ERR,
-        _ => wc_status::GENERAL_ERR,
-    };
     Failure {
-        status,
+        status: syndrome::status(descriptor.syndrome),
         vendor_code: descriptor.vendor_syndrome.into(),
     }
 }

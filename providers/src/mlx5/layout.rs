@@ -199,23 +199,6 @@ pub mod origin {
 pub const HAS_VLAN: u8 = 0x01;
 pub const VLAN_PRIORITY_SHIFT: u32 = 13;
 
-/// [`Descriptor::syndrome`].
-pub mod syndrome {
-    pub const LOCAL_LENGTH: u8 = 0x01;
-    pub const LOCAL_OPERATION: u8 = 0x02;
-    pub const LOCAL_PROTECTION: u8 = 0x04;
-    pub const FLUSHED: u8 = 0x05;
-    pub const WINDOW_BIND: u8 = 0x06;
-    pub const BAD_RESPONSE: u8 = 0x10;
-    pub const LOCAL_ACCESS: u8 = 0x11;
-    pub const REMOTE_INVALID_REQUEST: u8 = 0x12;
-    pub const REMOTE_ACCESS: u8 = 0x13;
-    pub const REMOTE_OPERATION: u8 = 0x14;
-    pub const RETRY_EXCEEDED: u8 = 0x15;
-    pub const RNR_RETRY_EXCEEDED: u8 = 0x16;
-    pub const REMOTE_ABORTED: u8 = 0x22;
-}
-
 /// Offsets of the big-endian words of a doorbell record.
 pub mod record {
     pub const BYTES: usize = 8;

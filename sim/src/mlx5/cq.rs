@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use rdma_providers::completion::POSITION_MASK;
-use rdma_providers::mlx5::layout::{Descriptor, kind, mark, origin, record, syndrome};
+use rdma_providers::mlx5::layout::{Descriptor, kind, mark, origin, record};
 use rdma_sys::abi::{self, mlx5};
 use rdma_sys::endian::{Be16, Be32};
 use zerocopy::IntoBytes;
@@ -13,7 +13,7 @@ use super::uar::Uars;
 use super::{MAX_CQ_RING, pin_ring, require};
 use crate::frontend::{
     Arm, Call, Completion, CqInit, Errno, Operation, Outcome, Overflow, PacketType, Pinned, Queue,
-    ReceiveKind, Received, Status,
+    ReceiveKind, Received,
 };
 
 const DESCRIPTOR_BYTES: usize = size_of::<Descriptor>();
@@ -154,7 +154,7 @@ fn describe(completion: &Completion<'_>) -> Descriptor {
         },
         Outcome::Received(message) => received(&message, common),
         Outcome::Failed(status) => Descriptor {
-            syndrome: syndrome_of(status),
+            syndrome: status.syndrome(),
             mark: match completion.queue {
                 Queue::Send => kind::SEND_FAILED,
                 Queue::Receive => kind::RECEIVE_FAILED,
@@ -184,21 +184,5 @@ fn received(message: &Received, common: Descriptor) -> Descriptor {
         length: Be32::new(message.length),
         mark: kind | (u8::from(message.solicited) * mark::SOLICITED),
         ..common
-    }
-}
-
-fn syndrome_of(status: Status) -> u8 {
-    match status {
-        Status::LocalLength => syndrome::LOCAL_LENGTH,
-        Status::LocalQpOperation => syndrome::LOCAL_OPERATION,
-        Status::LocalProtection => syndrome::LOCAL_PROTECTION,
-        Status::Flushed => syndrome::FLUSHED,
-        Status::BadResponse => syndrome::BAD_RESPONSE,
-        Status::LocalAccess => syndrome::LOCAL_ACCESS,
-        Status::RemoteInvalidRequest => syndrome::REMOTE_INVALID_REQUEST,
-        Status::RemoteAccess => syndrome::REMOTE_ACCESS,
-        Status::RemoteOperation => syndrome::REMOTE_OPERATION,
-        Status::RetryExceeded => syndrome::RETRY_EXCEEDED,
-        Status::RnrRetryExceeded => syndrome::RNR_RETRY_EXCEEDED,
     }
 }

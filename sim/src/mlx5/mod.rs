@@ -118,3 +118,6 @@ fn pin_ring(call: &Call<'_>, address: u64, bytes: usize) -> Result<Pinned, Errno
     require(address.is_multiple_of(64), Errno::EINVAL)?;
     Ok(ring)
 }
+
+#[cfg(test)]
+mod tests;
