@@ -1,0 +1,7 @@
+//! What is particular to mlx5's rings and doorbells, through the safe API on the software NIC.
+#![forbid(unsafe_code)]
+
+mod doorbells;
+mod rig;
+mod rings;
+mod scatter;
