@@ -111,8 +111,8 @@ impl Fabric {
     }
 
     /// Changes what happens to packets from now on, even those from a device to itself.
-    pub fn change_faults(&self, change: impl FnOnce(&mut Faults)) {
-        self.network.with(|world| change(&mut switch(world).faults));
+    pub fn set_faults(&self, faults: Faults) {
+        self.network.with(|world| switch(world).faults = faults);
     }
 
     /// Cuts or mends the link between two devices, in both directions. Neither is told.

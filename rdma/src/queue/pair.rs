@@ -96,8 +96,10 @@ impl Pair {
             health.first_cause.get_or_insert(cause);
         }
         if !health.failed && health.active && self.flushes_on_request {
-            // If this is refused, the next error CQE tries again, and a reset recovers the rest.
-            let _ = self.enter_error(health);
+            // No later CQE would prompt another try. If both are refused, a reset recovers the rest.
+            let _ = self
+                .enter_error(health)
+                .or_else(|_| self.enter_error(health));
         } else {
             health.failed = true;
         }

@@ -32,13 +32,17 @@ impl Account {
         }
     }
 
-    fn allows(&self, total: usize) -> bool {
+    /// `None` if there is none.
+    pub fn limit(&self) -> Option<u64> {
         match self {
-            Self::Process => {
-                memlock_limit().is_none_or(|limit| total as u64 <= limit) || may_lock_any_memory()
-            }
-            Self::Device { limit, .. } => total <= *limit,
+            Self::Process => memlock_limit(),
+            Self::Device { limit, .. } => (*limit != usize::MAX).then_some(*limit as u64),
         }
+    }
+
+    fn allows(&self, total: usize) -> bool {
+        self.limit().is_none_or(|limit| total as u64 <= limit)
+            || matches!(self, Self::Process) && may_lock_any_memory()
     }
 
     /// False if the limit is 0.

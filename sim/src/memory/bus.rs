@@ -35,7 +35,7 @@ enum Transfer<'a> {
 
 /// A device's way to user memory, with its locked-memory account.
 pub(crate) struct Bus {
-    account: Account,
+    pub account: Account,
     /// How many doorbell records each page holds.
     record_pages: Mutex<FxHashMap<usize, usize>>,
     pub observer: OnceLock<Observer>,

@@ -108,6 +108,10 @@ impl Kernel for DeviceFile {
         })
     }
 
+    fn locked_memory_limit(&self) -> Option<u64> {
+        self.with_device(|nic| Ok(nic.bus.account.limit())).ok()?
+    }
+
     fn next_hop(
         &self,
         _: [u8; 16],

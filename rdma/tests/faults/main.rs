@@ -1,0 +1,8 @@
+//! The software NIC's faults, through the safe API, on every family.
+//!
+//! `RDMA_FAULT_MESSAGES=1000000` sets how many messages each lossy run sends.
+
+mod accounting;
+mod failures;
+mod packets;
+mod rig;
