@@ -8,7 +8,7 @@ use rdma_sys::{DeviceInfo, Errno, Kernel, Object, Verbs};
 use zerocopy::IntoBytes;
 
 use super::layout::{HIP08, cqe};
-use super::qp::Learnt;
+use super::learnt::Learnt;
 use super::ring::Register;
 use super::{address, cq, qp, srq};
 use crate::driver::{
@@ -132,16 +132,16 @@ impl Driver for Context {
     }
 
     fn modify_queue_pair(&self, queue_pair: &Object, command: &ModifyQp) -> Result<(), Errno> {
-        let mut response = hns::ModifyQpResp::default();
-        self.verbs
-            .modify_qp_with(queue_pair, command, &[], response.as_mut_bytes())?;
-        if let Some(learnt) = self
+        let learnt = self
             .learnt()
             .get(&queue_pair.handle())
-            .and_then(Weak::upgrade)
-        {
-            learnt.note(command, &response);
-        }
-        Ok(())
+            .and_then(Weak::upgrade);
+        let mut response = hns::ModifyQpResp::default();
+        let result = self
+            .verbs
+            .modify_qp_with(queue_pair, command, &[], response.as_mut_bytes());
+        learnt.map_or(result, |learnt| {
+            learnt.note(command, result.map(|()| response))
+        })
     }
 }

@@ -8,6 +8,7 @@ mod context;
 mod cq;
 mod cqe;
 mod extension;
+mod learnt;
 mod qp;
 mod recv;
 mod ring;

@@ -1,15 +1,14 @@
 //! Creating a queue pair. One allocation holds its send, extension and receive rings, in that order.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32};
 
-use rdma_sys::abi::{self, ModifyQp, QpAttrMask, hns};
+use rdma_sys::abi::{self, hns};
 use zerocopy::IntoBytes;
 
 use super::context::{Context, agree};
 use super::extension::Extension;
 use super::layout::{HARDWARE_PAGE, MIN_ENTRIES, doorbell, rc, segment, ud, wqe};
+use super::learnt::Learnt;
 use super::recv::{RecvQueue, Shape, Wqes};
 use super::ring::{Index, Place, Producer, Register, area_bytes};
 use super::send::{Parts, SendQueue};
@@ -19,42 +18,6 @@ use crate::driver::{NewQueuePair, QueuePairSpec, Receives, Scatter, SendLimits, 
 use crate::memory::{pinning, ring_pages};
 
 const ENTRY_BYTES: u32 = segment::BYTES as u32;
-
-/// What a send queue must know of its modify commands, which do not pass through it.
-#[derive(Default)]
-pub(super) struct Learnt {
-    q_key: AtomicU32,
-    /// One more than the priority that replaces the service level, or 0.
-    priority: AtomicU8,
-}
-
-impl Learnt {
-    pub fn note(&self, command: &ModifyQp, response: &hns::ModifyQpResp) {
-        let mask = QpAttrMask::from_bits_retain(command.attr_mask);
-        if mask.contains(QpAttrMask::QKEY) {
-            self.q_key.store(command.qkey, Relaxed);
-        }
-        if mask.contains(QpAttrMask::AV) {
-            let by_dscp = response.tc_mode == hns::TC_MODE_DSCP;
-            let priority = if by_dscp {
-                response.priority.saturating_add(1)
-            } else {
-                0
-            };
-            self.priority.store(priority, Relaxed);
-        }
-    }
-
-    #[inline(always)]
-    pub fn q_key(&self) -> u32 {
-        self.q_key.load(Relaxed)
-    }
-
-    /// The priority that the port gives the path's DSCP, if it goes by that.
-    pub fn priority(&self) -> Option<u8> {
-        self.priority.load(Relaxed).checked_sub(1)
-    }
-}
 
 /// The sizes of the send side, which the kernel works out again from the command.
 struct SendShape {
@@ -203,7 +166,7 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
             })
         }
     };
-    let learnt = Arc::default();
+    let learnt = Arc::new(Learnt::new(has(hns::qp_cap::SQ_RECORD_DB)));
     context
         .learnt()
         .insert(object.handle(), Arc::downgrade(&learnt));

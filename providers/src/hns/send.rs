@@ -10,7 +10,7 @@ use rdma_sys::{Errno, Pages, barrier};
 use super::address::Path;
 use super::extension::Extension;
 use super::layout::{doorbell, wqe};
-use super::qp::Learnt;
+use super::learnt::Learnt;
 use super::ring::{Index, Place, Register};
 use super::wqe::{connected, datagram};
 use crate::work::{Operation, Payload, SendRing, Work, Written};

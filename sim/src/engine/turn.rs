@@ -151,7 +151,7 @@ impl Turn<'_> {
         let (number, shared) = (self.qp.init.number, self.qp.init.srq.is_some());
         let failed = self.qp.state == QpState::Error;
         self.qp.requester.abandon();
-        if failed && !self.file.context.may_flush(number) {
+        if !self.file.context.may_flush(number) {
             return;
         }
         for _ in 0..MOST_AT_ONCE {

@@ -146,7 +146,7 @@ pub(crate) trait Context: Send {
         0
     }
 
-    /// Whether a queue pair in the error state flushes now. The core asks again in later rounds.
+    /// Whether a queue pair in SQE or ERR flushes now. The core asks again in later rounds.
     /// The completion that reports the error itself is written regardless.
     fn may_flush(&mut self, qp: u32) -> bool {
         true

@@ -73,15 +73,18 @@ fn build(options: &mut Options, link: Link) -> Result<Box<dyn FrontEnd>, Error> 
         ("v1", packet_type::ROCE_V1),
         ("undefined", packet_type::UNDEFINED),
     ];
+    let qp_record = options.flag("qp-record")?.unwrap_or(true);
     let chip = Chip {
         is_hip08,
         is_linux_6_1,
-        direct_wqe: options.flag("direct-wqe")?.unwrap_or(!is_hip08),
+        direct_wqe: options
+            .flag("direct-wqe")?
+            .unwrap_or(!is_hip08 && qp_record),
         extended_inline: options.flag("extended-inline")?.unwrap_or(true) && !is_hip08,
         owner_mode: options.flag("owner-mode")?.unwrap_or(false),
         payloads_in_wqes,
         payloads_in_cqes,
-        qp_record: options.flag("qp-record")?.unwrap_or(true),
+        qp_record,
         cq_record: options.flag("cq-record")?.unwrap_or(true),
         srq_record: options.flag("srq-record")?.unwrap_or(is_newest),
         dscp_priority: options.with("dscp-priority", "a priority from 0 to 7", |value| {
@@ -99,11 +102,12 @@ fn build(options: &mut Options, link: Link) -> Result<Box<dyn FrontEnd>, Error> 
             "ib",
             "Ethernet, since hns speaks only RoCE",
         ),
+        // Queue pairs share direct-WQE pages here, so only the record tells whose WQE it was.
         (
-            is_hip08 && chip.direct_wqe,
+            (is_hip08 || !qp_record) && chip.direct_wqe,
             "direct-wqe",
             "on",
-            "off on HIP08",
+            "off on HIP08, and with qp-record=off",
         ),
         (
             !is_newest && payloads_in_cqes,
