@@ -1,0 +1,46 @@
+//! Which device and port a program uses.
+
+use anyhow::{Result, bail};
+use rdma::{Device, Port};
+
+use crate::parse;
+
+const STAND_IN: &str = "sim:mlx5";
+
+/// The `-d` and `-i` flags.
+#[derive(clap::Args, Clone, Debug)]
+pub struct DeviceChoice {
+    /// The RDMA device, or sim:mlx5, sim:mlx4 or sim:hns [default: the first, or else sim:mlx5]
+    #[arg(short = 'd', long, value_name = "DEVICE")]
+    pub ib_dev: Option<String>,
+    /// The device's port
+    #[arg(short, long, value_name = "PORT", default_value_t = 1, value_parser = parse::number::<u8, 1, 255>)]
+    pub ib_port: u8,
+}
+
+impl DeviceChoice {
+    pub fn open(&self) -> Result<Port> {
+        Ok(open(self.ib_dev.as_deref())?.port(self.ib_port)?)
+    }
+}
+
+/// Opens the named device, or the first that opens. On a machine with none, it says so and opens
+/// a software device.
+pub fn open(name: Option<&str>) -> Result<Device> {
+    if let Some(name) = name {
+        return Ok(Device::open(name)?);
+    }
+    // A container lists all of its host's devices, but may have the nodes of only some.
+    let mut refusals = Vec::new();
+    for listed in Device::list()? {
+        match Device::open(listed.name()) {
+            Ok(device) => return Ok(device),
+            Err(refusal) => refusals.push(refusal.to_string()),
+        }
+    }
+    if !refusals.is_empty() {
+        bail!("{}\nTo do without, use -d {STAND_IN}.", refusals.join("\n"));
+    }
+    eprintln!("no RDMA device found: using the software device {STAND_IN}");
+    Ok(Device::open(STAND_IN)?)
+}

@@ -1,0 +1,25 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+/// A decimal or `0x` number from `MIN` to `MAX`.
+pub fn number<T: TryFrom<u64>, const MIN: u64, const MAX: u64>(text: &str) -> Result<T, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let parsed = match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let in_range = parsed.ok().filter(|number| (MIN..=MAX).contains(number));
+    in_range
+        .and_then(|number| number.try_into().ok())
+        .ok_or_else(|| format!("expected a whole number from {MIN} to {MAX}"))
+}
+
+/// A positive number of seconds, which may have a fraction.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().ok();
+    seconds
+        .filter(|seconds| (0.001..=1e9).contains(seconds))
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "expected a number of seconds from 0.001 to 1000000000".into())
+}
