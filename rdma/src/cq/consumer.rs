@@ -55,10 +55,9 @@ impl Consumer {
                 let cqe = ring.peek();
                 if !self.shared.inbox.wants_attention() {
                     // SAFETY: it was just peeked, no notice is waiting, and this is the consumer.
-                    if let Some(completion) =
-                        unsafe { take_quickly(ring, ring.quick(cqe?), &self.table) }
-                    {
-                        return Some(completion);
+                    let taken = unsafe { take_quickly(ring, ring.quick(cqe?), &self.table) };
+                    if taken.is_some() {
+                        return taken;
                     }
                 }
             });

@@ -112,8 +112,8 @@ impl Drop for Storage {
             unsafe { std::slice::from_raw_parts_mut(self.data.as_ptr(), self.capacity) }.zeroize();
         }
         match self.source {
-            // SAFETY: these are the parts of a `Vec<u8>`, and nothing else frees them.
             Source::Vec => {
+                // SAFETY: these are the parts of a `Vec<u8>`, and nothing else frees them.
                 drop(unsafe { Vec::from_raw_parts(self.data.as_ptr(), 0, self.capacity) })
             }
             // SAFETY: it was allocated with this layout.

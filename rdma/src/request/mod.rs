@@ -33,7 +33,7 @@ pub(crate) fn post_each<Q, I>(
     post: impl Fn(&mut Q, I) -> Result<(), PostError>,
     ring: impl Fn(&mut Q),
 ) -> Result<usize, PostError> {
-    let mut queue = scopeguard::guard(queue, |queue| ring(queue));
+    let mut queue = scopeguard::guard(queue, ring);
     let mut posted = 0;
     for item in items {
         post(&mut queue, item).map_err(|error| error.after(posted))?;

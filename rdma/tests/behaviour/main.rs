@@ -1,0 +1,102 @@
+//! What the SDK promises, checked alike on every software device, or on the one device that
+//! `RDMA_TEST_DEVICE` names. That device's port 1 must be up; its queue pairs talk to each other.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+use common::Host;
+use libtest_mimic::{Arguments, Completion, Trial};
+use rdma::transport::Transport;
+use rdma::{Device, Error, sim};
+
+/// `Err` names what this device lacks; the test is then reported as ignored.
+type Verdict = Result<(), String>;
+type Test = (&'static str, fn(Host, Host) -> Verdict);
+
+/// Declares tests that take two hosts, and lists them in `TESTS`.
+macro_rules! tests {
+    ($($(#[$attribute:meta])* fn $name:ident($($a:ident)+, $($b:ident)+) $body:block)*) => {
+        $(
+            $(#[$attribute])*
+            fn $name($($a)+: Host, $($b)+: Host) -> crate::Verdict {
+                $body;
+                Ok(())
+            }
+        )*
+        pub const TESTS: &[crate::Test] = &[$((concat!(module_path!(), "::", stringify!($name)), $name)),*];
+    };
+}
+
+mod connecting;
+mod datagrams;
+mod failures;
+mod limits;
+mod memory;
+mod messages;
+mod one_sided;
+mod shared_receives;
+mod signalling;
+mod teardown;
+mod waiting;
+
+const SUITE: &[&[Test]] = &[
+    connecting::TESTS,
+    datagrams::TESTS,
+    failures::TESTS,
+    limits::TESTS,
+    memory::TESTS,
+    messages::TESTS,
+    one_sided::TESTS,
+    shared_receives::TESTS,
+    signalling::TESTS,
+    teardown::TESTS,
+    waiting::TESTS,
+];
+
+/// Only hns may lack a transport, and it must say so by name.
+fn needs<T: Transport>(host: &Host) -> Verdict {
+    match host.builder::<T>(1).create() {
+        Err(error @ Error::Unsupported { .. }) if is(host, "hns") => Err(error.to_string()),
+        created => Ok(drop(created.unwrap())),
+    }
+}
+
+fn is(host: &Host, driver: &str) -> bool {
+    host.device.info().driver() == driver
+}
+
+fn hosts(name: &str, is_private: bool) -> [Host; 2] {
+    let fabric = sim::Fabric::new(1);
+    let open = || {
+        if is_private {
+            fabric.add(name)?.open()
+        } else {
+            Device::open(name)
+        }
+    };
+    [open(), open()].map(|device| Host::new(device.unwrap_or_else(|error| panic!("{error}"))))
+}
+
+fn main() {
+    let chosen = std::env::var("RDMA_TEST_DEVICE").ok();
+    let is_private = chosen.is_none();
+    let names = chosen.map_or_else(
+        || sim::variants().map(String::from).collect(),
+        |name| vec![name],
+    );
+    let trials =
+        names.iter().flat_map(|device| {
+            SUITE.iter().copied().flatten().map(|&(path, test)| {
+                let device = device.clone();
+                Trial::ignorable_test(
+                    format!("{} on {device}", path.trim_start_matches("behaviour::")),
+                    move || {
+                        let [a, b] = hosts(&device, is_private);
+                        Ok(test(a, b)
+                            .map_or_else(Completion::ignored_with, |()| Completion::Completed))
+                    },
+                )
+            })
+        });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+}
