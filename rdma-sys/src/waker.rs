@@ -25,25 +25,33 @@ impl Waker {
                 own(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?,
             )
         };
-        for watched in [file.as_raw_fd(), flag.as_raw_fd()] {
-            let mut event = libc::epoll_event {
-                events: libc::EPOLLIN as u32,
-                u64: 0,
-            };
-            // SAFETY: both descriptors are open, and the event is live.
-            Errno::check(unsafe {
-                libc::epoll_ctl(
-                    epoll.as_raw_fd(),
-                    libc::EPOLL_CTL_ADD,
-                    watched,
-                    &raw mut event,
-                )
-            })?;
-        }
-        Ok(Self {
+        let waker = Self {
             epoll,
             flag: flag.into(),
-        })
+        };
+        waker.watch(file)?;
+        waker.watch(waker.flag.as_fd())?;
+        Ok(waker)
+    }
+
+    /// Makes it readable while one more file is.
+    pub fn watch(&self, file: BorrowedFd<'_>) -> Result<(), Errno> {
+        self.control(libc::EPOLL_CTL_ADD, file)
+    }
+
+    pub fn unwatch(&self, file: BorrowedFd<'_>) {
+        // It fails only if the file is not watched.
+        let _ = self.control(libc::EPOLL_CTL_DEL, file);
+    }
+
+    fn control(&self, operation: libc::c_int, file: BorrowedFd<'_>) -> Result<(), Errno> {
+        let mut event = libc::epoll_event {
+            events: libc::EPOLLIN as u32,
+            u64: 0,
+        };
+        let (epoll, file) = (self.epoll.as_raw_fd(), file.as_raw_fd());
+        // SAFETY: both descriptors are open, and the event is live.
+        Errno::check(unsafe { libc::epoll_ctl(epoll, operation, file, &raw mut event) }).map(drop)
     }
 
     /// Makes it readable until the next [`clear`](Self::clear).

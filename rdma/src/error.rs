@@ -11,6 +11,7 @@ use rdma_sys::Errno;
 use crate::completion::Cause;
 use crate::mtu::PathMtu;
 use crate::qp::Stage;
+use crate::request::{PostError, PostErrorKind};
 
 /// A `Result` whose error is [`Error`] unless another is given.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -276,6 +277,13 @@ pub enum Error {
         /// What was being done.
         operation: &'static str,
     },
+    /// A queue refused a request; see [`PostError`].
+    #[error("cannot post the request: {kind}")]
+    #[non_exhaustive]
+    NotPosted {
+        /// Why.
+        kind: PostErrorKind,
+    },
     /// The kernel refused, for a reason that none of the other variants covers.
     #[error("cannot {operation}: {error}{}", hint(.error))]
     #[non_exhaustive]
@@ -285,6 +293,13 @@ pub enum Error {
         /// The kernel's answer.
         error: io::Error,
     },
+}
+
+/// Drops the request's buffers.
+impl From<PostError> for Error {
+    fn from(error: PostError) -> Self {
+        Self::NotPosted { kind: error.kind() }
+    }
 }
 
 fn device_choices(available: &[String]) -> String {

@@ -44,7 +44,8 @@
 //! | open a device and choose an address | [`Device`], [`Port`], [`LocalAddress`] |
 //! | register memory | [`ProtectionDomain`], [`Buffer`], [`Pool`], [`Registrar`] |
 //! | let peers reach memory | [`Exposed`], [`SharedBuffer`], [`RemoteSlice`] |
-//! | connect | [`QueuePair`], [`state`], [`transport`], [`mtu`], [`Endpoint`] |
+//! | connect by socket address | [`net`] |
+//! | connect by hand | [`QueuePair`], [`state`], [`transport`], [`mtu`], [`Endpoint`] |
 //! | post | [`SendRequest`], [`WriteRequest`], [`ReadRequest`], [`AtomicRequest`], [`Batch`] |
 //! | learn what happened | [`CompletionQueue`], [`Completion`], [`Event`] |
 //!
@@ -58,6 +59,7 @@
 #![warn(missing_docs)]
 
 pub mod mtu;
+pub mod net;
 pub mod rights;
 pub mod sim;
 pub mod state;

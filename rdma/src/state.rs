@@ -79,8 +79,8 @@ macro_rules! states {
 }
 
 states! {
-    Reset as Negotiated: CanInit;
-    Init<M> as M: CanReceive, CanBecomeRtr, CanBecomeErrored;
+    Reset as Negotiated: CanInit, CanConnect;
+    Init<M> as M: CanReceive, CanConnect, CanBecomeRtr, CanBecomeErrored;
     Rtr<M> as M: CanReceive, CanBecomeRts, CanBecomeErrored;
     Rts<M> as M: CanReceive, CanSend, CanBecomeErrored;
     Errored as Negotiated: CanBecomeErrored;
@@ -92,6 +92,13 @@ states! {
     note = "the order is `init`, `ready_to_receive`, `ready_to_send`; `reset` starts again"
 )]
 pub trait CanInit: State {}
+
+/// The states that a connection by address starts from: [`Reset`] and [`Init`].
+#[diagnostic::on_unimplemented(
+    message = "connecting needs a queue pair in Reset or Init, and this one is in `{Self}`",
+    note = "`reset` it to connect it again"
+)]
+pub trait CanConnect: State {}
 
 /// The state that `ready_to_receive` starts from: [`Init`].
 #[diagnostic::on_unimplemented(

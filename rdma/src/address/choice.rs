@@ -4,10 +4,29 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use super::local::Origin;
 use super::{Gid, GidEntry, GidType, LocalAddress};
-use crate::device::{LinkLayer, Port, PortState};
+use crate::device::{Device, LinkLayer, Port, PortState};
 use crate::error::{Error, Result};
 
 const ROCE_UDP_PORT: u16 = 4791;
+
+impl Device {
+    /// As [`Port::toward`], on the active port that suits best: one on the peer's kind of network,
+    /// if that is known, then one that the route to it leaves by, then the first.
+    pub(crate) fn toward(&self, peer: IpAddr, is_ethernet: Option<bool>) -> Result<LocalAddress> {
+        let routed = routed_source(peer.to_canonical());
+        let drawbacks = |local: &Result<LocalAddress>| match local {
+            Ok(local) => (
+                false,
+                is_ethernet == Some(!local.origin.is_ethernet),
+                Some(local.gid_entry().gid()) != routed,
+            ),
+            Err(_) => (true, true, true),
+        };
+        let candidates = self.ports().map(|port| port.toward(peer));
+        let none = Error::NoSuchPort { port: 1, count: 0 };
+        candidates.min_by_key(drawbacks).unwrap_or(Err(none))
+    }
+}
 
 impl Port {
     /// A local address for when the peer is not yet known: the LID on InfiniBand; on RoCE a v2 GID,

@@ -11,7 +11,7 @@ use crate::completion::Sender;
 use crate::error::{Error, Refused, Result};
 use crate::mtu::{Mtu, Negotiated};
 use crate::request::{PostError, PostErrorKind, Request, Sink};
-use crate::state::{HasOwnRq, OwnRq, Receives, State};
+use crate::state::{HasOwnRq, OwnRq, Receives, Reset, State};
 use crate::transport::{Connected, Datagram, Reliable, SameTransport, Transport, Ud};
 
 /// A [`QueuePair`] whose state is checked at run time, for keeping in a collection or a field.
@@ -80,6 +80,18 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
             _ => return Ok(QueuePair::of(self.core)),
         };
         Err(Refused::new(error, self))
+    }
+
+    /// Gives it back after a failed attempt to connect. If even the reset is refused, it is
+    /// stopped, and its next `init` says so.
+    pub(crate) fn into_reset(mut self) -> QueuePair<T, Reset, R> {
+        if self.reset().is_err() {
+            let _ = self.enter_error();
+        }
+        QueuePair {
+            core: self.core,
+            marker: PhantomData,
+        }
     }
 
     /// As [`QueuePair::init`].

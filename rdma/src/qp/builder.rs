@@ -356,6 +356,7 @@ impl Wishes {
             ),
             stage: Stage::Reset,
             link: None,
+            lifeline: None,
             transport,
             number: new.number,
             q_key: if is_datagram { self.q_key } else { 0 },

@@ -6,8 +6,8 @@ use std::{fmt, mem};
 use rdma_providers::completion::Side;
 use rdma_providers::driver::Transport as Kind;
 
-use super::Stage;
 use super::moves::Link;
+use super::{Lifeline, Stage};
 use crate::completion::Cause;
 use crate::cq;
 use crate::domain::ProtectionDomain;
@@ -29,6 +29,8 @@ pub(crate) struct Core {
     pub stage: Stage,
     /// From Init until the next reset.
     pub link: Option<Link>,
+    /// From a connection by socket address until it ends.
+    pub lifeline: Option<Lifeline>,
     pub transport: Kind,
     pub number: u32,
     pub q_key: u32,

@@ -8,6 +8,7 @@ mod caps;
 pub(crate) mod command;
 mod core;
 mod endpoint;
+mod lifeline;
 mod moves;
 mod posting;
 mod query;
@@ -26,6 +27,7 @@ pub(crate) use caps::default_by_builder;
 pub use caps::{InlineScatter, RecvCaps, Retries, SendCaps};
 pub use endpoint::Endpoint;
 pub(crate) use endpoint::check_number;
+pub(crate) use lifeline::Lifeline;
 pub use query::QueuePairAttributes;
 pub use stage::Stage;
 

@@ -180,7 +180,7 @@ impl Core {
             .map_err(|errno| Error::kernel(operation, errno))?;
         // Unsignalled requests that had already finished get no flush CQE of their own.
         self.sender.flush();
-        self.stage = Stage::Errored;
+        (self.stage, self.lifeline) = (Stage::Errored, None);
         Ok(())
     }
 
@@ -204,7 +204,7 @@ impl Core {
         if let Some(receiver) = &mut self.receiver {
             receiver.reset();
         }
-        (self.stage, self.link) = (Stage::Reset, None);
+        (self.stage, self.link, self.lifeline) = (Stage::Reset, None, None);
         Ok(())
     }
 
