@@ -1,8 +1,8 @@
-//! mlx4's completion queues: the spare entry, and the CQEs that a dead queue pair leaves behind.
+//! What is particular to mlx4: above all its CQ sizes, and the CQEs that a dead queue pair leaves.
 
 use rdma::sim::{self, Fabric};
 use rdma::state::{Receives, Reset, Rts};
-use rdma::transport::Rc;
+use rdma::transport::{Rc, Ud};
 use rdma::{
     Cause, Completion, CompletionOptions, CompletionQueue, Device, LocalAddress, ProtectionDomain,
     QueuePair, RecvCaps, SendCaps, SendRequest,
@@ -225,4 +225,47 @@ fn a_destroyed_queue_pairs_entries_in_a_full_ring_give_back_shared_receives() {
             assert_eq!(srq.outstanding(), 0);
         }
     });
+}
+
+#[test]
+fn ten_thousand_queue_pairs_share_one_ring() {
+    const COUNT: u32 = 10_000;
+    let mut rig = Rig::new("sim:mlx4", true);
+    let device = rig.pd.device();
+    rig.sends = device.completion_queue(COUNT).unwrap();
+    rig.receives = completion_queue(device, COUNT, true).unwrap();
+    let builder = (rig.pd.queue_pair::<Rc>())
+        .send(&rig.sends, SendCaps::builder().depth(1).build())
+        .recv(&rig.receives, RecvCaps::builder().depth(1).build())
+        .overcommit();
+    let connected = (0..COUNT).map(|_| rig.connect(builder.create().unwrap()));
+    let mut all: Vec<_> = connected.collect();
+    let pool = rig.pd.pool(COUNT as usize, 8).unwrap();
+    for (qp, token) in all.iter_mut().zip(0u64..) {
+        qp.post_recv(pool.take().unwrap(), token).unwrap();
+        qp.post(SendRequest::new(&token.to_ne_bytes())).unwrap();
+    }
+    rig.fabric.run_until_idle();
+    let mut received = rig.drain();
+    received.sort();
+    assert_eq!(received, arrived(0..COUNT.into()));
+}
+
+#[test]
+fn a_datagrams_service_level_is_read_as_its_link_layer_writes_it() {
+    for (name, level) in [("sim:mlx4,link=ib", 11), ("sim:mlx4", 5)] {
+        let mut rig = Rig::new(name, false);
+        let local = rig.local.clone().with_service_level(level).unwrap();
+        let builder = (rig.pd.queue_pair::<Ud>())
+            .send(&rig.sends, SendCaps::default())
+            .recv(&rig.receives, RecvCaps::builder().depth(1).build());
+        let qp = builder.create().unwrap().init(&local).unwrap();
+        let mut qp = qp.ready_to_receive().unwrap().ready_to_send().unwrap();
+        let itself = qp.destination(&qp.endpoint()).unwrap();
+        qp.post_recv(rig.pd.buffer(8).unwrap(), 0).unwrap();
+        qp.post(SendRequest::new(b"level").to(&itself)).unwrap();
+        rig.fabric.run_until_idle();
+        let datagram = rig.receives.poll_one().unwrap().datagram().unwrap();
+        assert_eq!(datagram.service_level(), level, "{name}");
+    }
 }
