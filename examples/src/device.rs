@@ -1,7 +1,8 @@
 //! Which device and port a program uses.
 
 use anyhow::{Result, bail};
-use rdma::{Device, Port};
+use rdma::{Device, LocalAddress, Port};
+use std::net::IpAddr;
 
 use crate::parse;
 
@@ -43,4 +44,13 @@ pub fn open(name: Option<&str>) -> Result<Device> {
     }
     eprintln!("no RDMA device found: using the software device {STAND_IN}");
     Ok(Device::open(STAND_IN)?)
+}
+
+/// The GID in the slot that the user chose, or else the one that suits the peer.
+pub fn local_address(port: &Port, slot: Option<u32>, peer: Option<IpAddr>) -> Result<LocalAddress> {
+    Ok(match (slot, peer) {
+        (Some(slot), _) => port.address_at(slot)?,
+        (None, Some(peer)) => port.toward(peer)?,
+        (None, None) => port.address()?,
+    })
 }

@@ -1,6 +1,7 @@
 //! The TCP connection over which two programs tell each other their RDMA addresses.
 
 use anyhow::{Context, Result, anyhow};
+use serde::{Serialize, de::DeserializeOwned};
 use std::{
     io::{self, ErrorKind, Read, Write},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs},
@@ -114,13 +115,12 @@ fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
         .with_context(|| format!("cannot listen on TCP port {port} (try another -p or --bind)"))
 }
 
-/// A connection to the peer, on which no read or write waits for ever.
+/// A connection to the peer, whose reads and writes time out.
 pub struct Channel {
     stream: TcpStream,
     timeout: Duration,
     /// Which end this is.
     pub role: Role,
-    pub peer_ip: IpAddr,
 }
 
 impl Channel {
@@ -128,16 +128,10 @@ impl Channel {
         stream.set_read_timeout(Some(timeout))?;
         stream.set_write_timeout(Some(timeout))?;
         stream.set_nodelay(true)?;
-        let peer_ip = stream
-            .peer_addr()
-            .context("the peer hung up")?
-            .ip()
-            .to_canonical();
         Ok(Self {
             stream,
             timeout,
             role,
-            peer_ip,
         })
     }
 
@@ -153,6 +147,35 @@ impl Channel {
             .read_exact(&mut bytes)
             .map_err(|error| self.explain(error))?;
         Ok(bytes)
+    }
+
+    /// Sends `value` as JSON, after its length.
+    pub fn send_value(&mut self, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_vec(value)?;
+        self.send(&[&u16::try_from(json.len())?.to_be_bytes(), &json[..]].concat())
+    }
+
+    pub fn receive_value<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let mut json = vec![0; u16::from_be_bytes(self.receive()?).into()];
+        self.stream
+            .read_exact(&mut json)
+            .map_err(|error| self.explain(error))?;
+        serde_json::from_slice(&json).context("the peer's message is garbled")
+    }
+
+    /// Waits, with no time limit, until the peer sends something or hangs up.
+    pub fn wait_for_peer(&mut self) -> Result<()> {
+        self.stream.set_read_timeout(None)?;
+        self.stream
+            .peek(&mut [0])
+            .map_err(|error| self.explain(error))?;
+        Ok(self.stream.set_read_timeout(Some(self.timeout))?)
+    }
+
+    /// The peer's address, unless it says nothing about the network, as a loopback address does.
+    pub fn peer_ip(&self) -> Option<IpAddr> {
+        let ip = self.stream.peer_addr().ok()?.ip().to_canonical();
+        (!ip.is_loopback()).then_some(ip)
     }
 
     fn explain(&self, error: io::Error) -> anyhow::Error {

@@ -97,3 +97,9 @@ fn loopback_finds_the_real_device() {
         finished.bounced(1024, 20).succeeded(&["192.0.2.1"]);
     }
 }
+
+#[test]
+fn the_benchmark_moves_checked_data_with_every_operation() {
+    let finished = run("@rdma_bench --loopback -e -n 20 -t 8 -l 2 -s 5000 --timeout 60");
+    finished.succeeded(&["rxe0", "send_bw", "write_lat", "read_bw", "atomic_lat"]);
+}

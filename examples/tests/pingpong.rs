@@ -77,6 +77,12 @@ fn both_ends_of_a_mebibyte_fit_in_the_default_locked_memory() {
 }
 
 #[test]
+fn a_low_locked_memory_limit_means_fewer_receives() {
+    let flags = format!("-d sim:mlx5,memlock=131072 -e -c -n 50 {PATIENT}");
+    run(&format!("@rc_pingpong --loopback {flags}")).bounced(4096, 50);
+}
+
+#[test]
 fn the_c_tools_long_flags_and_hexadecimal_numbers_are_taken() {
     let flags = "--port=1 --ib-dev=SIM:MLX5 --ib-port=1 --size=0x300 --mtu=256 --rx-depth=1 \
                  --iters=7 --sl=3 --events --gid-idx=0 --chk";
@@ -133,6 +139,7 @@ fn no_program_links_or_loads_rdma_core() {
         "ud_pingpong",
         "srq_pingpong",
         "devinfo",
+        "rdma_bench",
     ] {
         let file = std::fs::read(example(name)).unwrap();
         let holds = |library: &str| memchr::memmem::find(&file, library.as_bytes()).is_some();

@@ -26,7 +26,7 @@ fn impossible_options_are_refused_before_any_peer_is_awaited() {
             &["above the port's active MTU", "use 1024"],
         ),
         (
-            "-d sim:mlx5,memlock=65536",
+            "-d sim:mlx5,memlock=65536 -s 65536",
             &["locked-memory limit of 64 KiB", "ulimit -l"],
         ),
         ("-d sim:mlx5 -l 8", &["service level of 8", "0 to 7"]),

@@ -1,14 +1,22 @@
 //! What an end can set up before it has a peer.
 
 use anyhow::{Result, ensure};
-use rdma::{CompletionQueue, LocalAddress, Pool, Port, ProtectionDomain, RecvCaps, SendCaps};
+use rdma::{
+    CompletionQueue, Device, LocalAddress, Pool, Port, ProtectionDomain, RecvCaps, SendCaps,
+};
 use std::net::IpAddr;
 
 use super::{Options, Shape};
+use crate::device::local_address;
 
 /// The C tools post one buffer many times over. Here a posted buffer belongs to its queue, so each
-/// receive has its own. With this cap, two ends fit in Linux's default 8 MiB of locked memory.
-const MEMORY_BUDGET: usize = 2 << 20;
+/// receive has its own. An end takes a quarter of the locked-memory limit, which leaves room for a
+/// second end and for the queues.
+fn memory_budget(device: &Device) -> usize {
+    const LINUX_DEFAULT: u64 = 8 << 20;
+    let limit = device.locked_memory_limit().unwrap_or(LINUX_DEFAULT);
+    limit.min(LINUX_DEFAULT) as usize / 4
+}
 
 pub struct Resources {
     pub pd: ProtectionDomain,
@@ -39,7 +47,7 @@ impl Resources {
         let capacity = size.max(1);
         let buffers = options.rx_depth.max(2 * shape.queue_pairs);
         let buffers = buffers
-            .min(MEMORY_BUDGET / capacity.next_multiple_of(64))
+            .min(memory_budget(port.device()) / capacity.next_multiple_of(64))
             .max(2);
         let pd = port.device().protection_domain()?;
         let resources = Self {
@@ -68,11 +76,7 @@ impl Resources {
     }
 
     pub(super) fn local_address(&self, peer: Option<IpAddr>) -> Result<LocalAddress> {
-        let local = match (self.options.gid_idx, peer) {
-            (Some(index), _) => self.port.address_at(index)?,
-            (None, Some(peer)) => self.port.toward(peer)?,
-            (None, None) => self.port.address()?,
-        };
+        let local = local_address(&self.port, self.options.gid_idx, peer)?;
         let mtu = self.shape.mtu.unwrap_or(local.mtu());
         Ok(local.with_mtu(mtu)?.with_service_level(self.options.sl)?)
     }

@@ -26,8 +26,7 @@ impl Session {
         };
         let peer_ip = match peers.first() {
             Some(peer) if !peer.gid.is_unspecified() => Some(peer.gid.to_canonical()),
-            // Which loopback address `localhost` stands for says nothing about the RDMA network.
-            _ => Some(channel.peer_ip).filter(|ip| !ip.is_loopback()),
+            _ => channel.peer_ip(),
         };
         let local = resources.local_address(peer_ip)?;
         Ok(Self {
