@@ -84,7 +84,7 @@ impl Rig {
             }
             _ => Mask::empty(),
         };
-        let dgid = zerocopy::transmute!(self.driver.verbs().query_gid_table()?[0].gid);
+        let dgid = self.driver.verbs().query_gid_table()?[0].gid;
         let mut command = ModifyQp {
             dest: abi::QpDest {
                 dgid,
