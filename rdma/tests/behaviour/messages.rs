@@ -45,11 +45,12 @@ tests! {
     }
 
     fn inline_data_of_every_length_is_copied_at_once(mut a, mut b) {
-        let caps = SendCaps::builder().depth(4).inline(200).build();
+        let most = a.inline_up_to(200);
+        let caps = SendCaps::builder().depth(4).inline(most).build();
         let qp = a.builder::<Rc>(4).send(&a.cq, caps).create().unwrap();
         let (mut sender, mut receiver) = join(qp.init(&a.local).unwrap(), b.init(4));
         let pool = b.pd.pool(1, 256).unwrap();
-        for length in 0..=200 {
+        for length in 0..=most as usize {
             receiver.post_recv(pool.take().unwrap(), 1).unwrap();
             let mut bytes = pattern(1, length);
             sender.post(SendRequest::new(&bytes[..]).token(2)).unwrap();
@@ -111,6 +112,7 @@ tests! {
         let (mut sender, mut receiver) = connect::<Rc>(&a, &b, 7);
         let (outgoing, incoming) = (a.pd.pool(7, 200).unwrap(), b.pd.pool(7, 200).unwrap());
         let (mut random, mut next) = (fastrand::Rng::with_seed(7), 0);
+        let sender_inline = a.inline_up_to(64) as usize;
         while next < 600 {
             let tokens = next..next + random.u64(1..=7);
             let message = |token| pattern(token, token as usize * 37 % 200);
@@ -118,7 +120,7 @@ tests! {
             let mut batch = sender.batch();
             for token in tokens.clone() {
                 let bytes = message(token);
-                if bytes.len() <= 64 && random.bool() {
+                if bytes.len() <= sender_inline && random.bool() {
                     batch.post(SendRequest::new(&bytes[..]).token(token)).unwrap();
                 } else {
                     let mut buffer = outgoing.take().unwrap();

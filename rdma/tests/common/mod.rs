@@ -28,12 +28,19 @@ impl Host {
         }
     }
 
-    /// Queues of `depth` requests, with four segments and 64 inline bytes.
+    /// `wanted`, except on hns's HIP08, which takes only the inline data that fits in a WQE.
+    pub fn inline_up_to(&self, wanted: u32) -> u32 {
+        let is_hip08 = self.device.info().driver() == "hns"
+            && self.device.attributes().hardware_version() == 0x100;
+        if is_hip08 { wanted.min(32) } else { wanted }
+    }
+
+    /// Queues of `depth` requests, with four segments and up to 64 inline bytes.
     pub fn builder<T: Transport>(&self, depth: u32) -> QueuePairBuilder<T, state::OwnSq, OwnRq> {
         let send = SendCaps::builder()
             .depth(depth)
             .segments(4)
-            .inline(64)
+            .inline(self.inline_up_to(64))
             .build();
         let recv = RecvCaps::builder().depth(depth).segments(4).build();
         self.pd
