@@ -1,7 +1,5 @@
 //! Two completion queues on one device, and connections between them.
 
-use std::time::Duration;
-
 use rdma::sim::Fabric;
 use rdma::state::Rts;
 use rdma::transport::Rc;
@@ -9,6 +7,8 @@ use rdma::{
     Buffer, Buffers, Completion, CompletionOptions, CompletionQueue, Device, InlineScatter,
     LocalAddress, ProtectionDomain, QueuePair, RecvCaps, SendCaps,
 };
+
+use crate::common::{PATIENCE, join};
 
 pub type Connection = QueuePair<Rc, Rts>;
 
@@ -45,14 +45,7 @@ impl Rig {
             let created = builder.send(cq, send).recv(cq, recv).create().unwrap();
             created.init(&self.local).unwrap()
         });
-        let (to_first, to_second) = (first.endpoint(), second.endpoint());
-        let [first, second] = [(first, to_second), (second, to_first)].map(|(end, peer)| {
-            end.ready_to_receive(&peer)
-                .unwrap()
-                .ready_to_send()
-                .unwrap()
-        });
-        (first, second)
+        join(first, second)
     }
 
     pub fn buffer(&self, length: usize) -> Buffer {
@@ -96,10 +89,7 @@ pub fn pattern(seed: usize, length: usize) -> Vec<u8> {
 
 /// The next completion, which must be a success.
 pub fn next(cq: &mut CompletionQueue) -> Completion {
-    let completion = cq
-        .wait(Duration::from_secs(60))
-        .unwrap()
-        .expect("no completion in a minute");
+    let completion = cq.wait(PATIENCE).unwrap().expect("a completion arrives");
     completion.outcome().unwrap();
     completion
 }

@@ -4,6 +4,7 @@ use rdma::rights::ReadWrite;
 use rdma::transport::{Rc, Ud};
 use rdma::{Error, InlineScatter, SendRequest, WriteRequest};
 
+use crate::common::join;
 use crate::rig::{Rig, contents, next, pattern, receives, sends, variants};
 
 #[test]
@@ -128,16 +129,7 @@ fn shared_receives_that_finish_out_of_order_are_all_reused() {
                 .create()
                 .unwrap();
             let peer = builder().shared_recv(cq, &srq).create().unwrap();
-            let (qp, peer) = (qp.init(&rig.local).unwrap(), peer.init(&rig.local).unwrap());
-            let (to_qp, to_peer) = (qp.endpoint(), peer.endpoint());
-            let peer = peer.ready_to_receive(&to_qp).unwrap();
-            (
-                qp.ready_to_receive(&to_peer)
-                    .unwrap()
-                    .ready_to_send()
-                    .unwrap(),
-                peer,
-            )
+            join(qp.init(&rig.local).unwrap(), peer.init(&rig.local).unwrap())
         });
         (0..DEPTH).for_each(|token| srq.post_recv(rig.buffer(64), token).unwrap());
 

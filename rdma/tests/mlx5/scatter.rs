@@ -5,6 +5,7 @@ use rdma::rights::{LocalOnly, ReadOnly, ReadWriteAtomic};
 use rdma::transport::Rc;
 use rdma::{AtomicRequest, InlineScatter, ReadRequest, SendRequest};
 
+use crate::common::join;
 use crate::rig::{Connection, Rig, contents, next, pattern, receives, sends};
 
 /// Past both of the limits, which are 32 and 64.
@@ -105,13 +106,7 @@ fn shared_receives_of_every_length_arrive() {
                 .init(&rig.local)
                 .unwrap()
         });
-        let (to_qp, to_peer) = (qp.endpoint(), peer.endpoint());
-        let _peer = peer.ready_to_receive(&to_qp).unwrap();
-        let mut qp = qp
-            .ready_to_receive(&to_peer)
-            .unwrap()
-            .ready_to_send()
-            .unwrap();
+        let (mut qp, _peer) = join(qp, peer);
         for length in 1..=LONGEST {
             let bytes = pattern(length, length);
             srq.post_recv(rig.buffer(LONGEST), 0).unwrap();
