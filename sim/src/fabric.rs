@@ -8,6 +8,7 @@ use crate::{Access, Error, uverbs};
 use rdma_sys::abi::event;
 use rdma_sys::{DeviceInfo, Errno, Kernel};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -174,6 +175,13 @@ impl Node {
     pub fn observe(&self, observer: impl Fn(Access) + Send + Sync + 'static) {
         let first = self.with(|nic| nic.bus.observer.set(Box::new(observer)).is_ok());
         assert!(first, "a device has at most one observer");
+    }
+
+    /// Has `observer` told of each ring, doorbell record and region that a command pins, on the
+    /// same terms as [`observe`](Self::observe).
+    pub fn observe_pins(&self, observer: impl Fn(Range<usize>) + Send + Sync + 'static) {
+        let first = self.with(|nic| nic.bus.pin_observer.set(Box::new(observer)).is_ok());
+        assert!(first, "a device has at most one observer of pins");
     }
 
     /// Silences every queue pair, as the death of their process would. They enter the error state

@@ -6,6 +6,7 @@ use rdma_sys::{Errno, Pages, dma, page_size};
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -28,6 +29,9 @@ pub struct Access {
 /// Told of each access, just before it happens.
 pub(crate) type Observer = Box<dyn Fn(Access) + Send + Sync>;
 
+/// Told of the addresses of each range that is pinned.
+pub(crate) type PinObserver = Box<dyn Fn(Range<usize>) + Send + Sync>;
+
 enum Transfer<'a> {
     Read(&'a mut [u8]),
     Write(&'a [u8]),
@@ -39,6 +43,7 @@ pub(crate) struct Bus {
     /// How many doorbell records each page holds.
     record_pages: Mutex<FxHashMap<usize, usize>>,
     pub observer: OnceLock<Observer>,
+    pub pin_observer: OnceLock<PinObserver>,
 }
 
 impl Bus {
@@ -47,6 +52,7 @@ impl Bus {
             account,
             record_pages: Mutex::default(),
             observer: OnceLock::new(),
+            pin_observer: OnceLock::new(),
         })
     }
 
@@ -112,6 +118,9 @@ impl Bus {
     }
 
     fn pinned(self: &Arc<Self>, address: usize, length: usize, charge: Charge) -> Pinned {
+        if let Some(observer) = self.pin_observer.get() {
+            observer(address..address + length);
+        }
         Pinned {
             bus: Arc::clone(self),
             address,
