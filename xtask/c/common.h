@@ -32,6 +32,21 @@ enum {
     REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
 };
 
+static inline bool is_atomic(enum ibv_wr_opcode opcode)
+{
+    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+/* hns has no UC, and its HIP08 chip has no UD. */
+static inline bool has_transport(struct ibv_context *context, enum ibv_qp_type type)
+{
+    enum { HISILICON = 0x19e5, HIP08 = 0x100 };
+    struct ibv_device_attr device;
+    CHECK(!ibv_query_device(context, &device));
+    return device.vendor_id != HISILICON || type == IBV_QPT_RC ||
+           (type == IBV_QPT_UD && device.hw_ver != HIP08);
+}
+
 /* Opens the device that is `index`th in the preloaded library's list. */
 static inline struct ibv_context *open_device(int index)
 {

@@ -8,15 +8,14 @@
 #include <poll.h>
 
 enum {
-    HISILICON = 0x19e5,
-    HIP08_REVISION = 0x100,
-    MELLANOX_CONNECTX3 = 0x1003,
     /* The first release that reads a READ's payload from the right half of a 128-byte CQE. */
     WIDE_SCATTER_FIXED = 64,
 
     DEPTH = 8,
     MAX_SEGMENTS = 3,
     MAX_INLINE = 96,
+    /* Old libhns takes only as much inline data as the segments past the second have room for. */
+    SEND_SEGMENTS = 2 + MAX_INLINE / 16,
     MAX_CHAIN = 3,
     /* Each request of a chain has a slot; a segment starts this far after the one before it. */
     SLOT_BYTES = 10240,
@@ -34,6 +33,7 @@ struct end {
     struct ibv_cq *cq;
     struct ibv_srq *srq;
     struct ibv_qp *qp;
+    uint32_t max_inline;
     _Alignas(8) uint8_t memory[MAX_CHAIN * SLOT_BYTES];
     uint8_t expected[MAX_CHAIN * SLOT_BYTES];
 };
@@ -56,6 +56,11 @@ static void say_what_failed(void)
 {
     if (*doing)
         fprintf(stderr, "during: %s\n", doing);
+}
+
+static bool is_family(const char *family)
+{
+    return !strncmp(ibv_get_device_name(sender.context->device), family, strlen(family));
 }
 
 static struct ibv_wc next_completion(struct end *end)
@@ -115,11 +120,6 @@ static uint8_t *expected_byte(struct end *end, const struct ibv_sge *list, uint3
     for (; offset >= list->length; list++)
         offset -= list->length;
     return expected_at(end, list->addr + offset);
-}
-
-static bool is_atomic(enum ibv_wr_opcode opcode)
-{
-    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 }
 
 static bool fetches(enum ibv_wr_opcode opcode)
@@ -203,7 +203,9 @@ static void exchange(struct shape shape)
         CHECK(wc.opcode == (is_send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM));
         CHECK(!!(wc.wc_flags & IBV_WC_WITH_IMM) == has_immediate);
         CHECK(!has_immediate || wc.imm_data == chain[slot].imm_data);
-        CHECK(!is_ud || wc.src_qp == sender.qp->qp_num);
+        /* libhns 44 does not say who sent a datagram that went to a shared receive queue. */
+        bool is_anonymous = RDMA_CORE_VERSION <= 44 && receiver.srq && is_family("hns");
+        CHECK(!is_ud || is_anonymous || wc.src_qp == sender.qp->qp_num);
         for (uint32_t at = 0; at < prefix; at++) {
             uint8_t *header = expected_byte(&receiver, remote[slot], at);
             *header = receiver.memory[header - receiver.expected];
@@ -238,7 +240,7 @@ static void exchange_all_shapes(enum ibv_wr_opcode opcode)
             break;
         exchange((struct shape){opcode, *length, 1, 1, false});
         exchange((struct shape){opcode, *length, MAX_SEGMENTS, MAX_CHAIN, false});
-        if (*length && *length <= MAX_INLINE && !fetches(opcode))
+        if (*length && *length <= sender.max_inline && !fetches(opcode))
             exchange((struct shape){opcode, *length, 2, 1 + *length % 2, true});
     }
 }
@@ -269,11 +271,13 @@ static void create_queues(struct end *end, enum ibv_qp_type type, bool shared)
         .send_cq = end->cq,
         .recv_cq = end->cq,
         .srq = end->srq,
-        .cap = {DEPTH, shared ? 0 : DEPTH, MAX_SEGMENTS, shared ? 0 : MAX_SEGMENTS, MAX_INLINE},
+        .cap = {DEPTH, shared ? 0 : DEPTH, SEND_SEGMENTS, shared ? 0 : MAX_SEGMENTS, MAX_INLINE},
         .qp_type = type,
         .sq_sig_all = signal_all,
     };
     end->qp = ibv_create_qp(end->pd, &qp);
+    /* hns may grant less than was asked for. */
+    end->max_inline = qp.cap.max_inline_data;
 }
 
 static void destroy_queues(struct end *end)
@@ -309,13 +313,10 @@ int main(void)
     atexit(say_what_failed);
     open_end(&sender, 0);
     open_end(&receiver, 1);
-    struct ibv_device_attr device;
-    CHECK(!ibv_query_device(sender.context, &device));
-    bool has_uc = device.vendor_id != HISILICON;
-    bool has_ud = has_uc || device.hw_ver != HIP08_REVISION;
-    bool is_mlx5 = has_uc && device.vendor_part_id != MELLANOX_CONNECTX3;
+    bool has_uc = has_transport(sender.context, IBV_QPT_UC);
+    bool has_ud = has_transport(sender.context, IBV_QPT_UD);
 
-    for (int wide = 0; wide <= is_mlx5; wide++) {
+    for (int wide = 0; wide <= is_family("mlx5"); wide++) {
         CHECK(!setenv("MLX5_CQE_SIZE", wide ? "128" : "64", 1));
         signal_all = false;
         exercise(IBV_QPT_RC, false, true);

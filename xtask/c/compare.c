@@ -1,0 +1,260 @@
+/*
+ * rdma-core's side of the comparison. The library in xtask/compare is preloaded, takes over from
+ * main, and calls back these functions; its theirs.rs declares them. Objects are named by the
+ * order of their creation, and arguments travel in the kernel's structs where one fits.
+ */
+#include "common.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <infiniband/mlx5dv.h>
+#include <rdma/ib_user_verbs.h>
+
+enum { MAX_OBJECTS = 16, MAX_BATCH = 64 };
+enum scatter { SCATTER_OFF, SCATTER_RECEIVES, SCATTER_RECEIVES_AND_READS };
+
+/* A send or a receive. */
+struct request {
+    uint64_t id, remote_address, compare_or_add, swap;
+    struct ibv_sge *segments;
+    uint32_t count, opcode, flags, immediate, key, address, queue_pair;
+};
+
+struct port {
+    uint32_t lkey, rkey, lid, is_ethernet, has_uc, has_ud;
+    uint64_t gid_count;
+    struct ibv_gid_entry gids[16];
+};
+
+static struct {
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    struct ibv_mr *mr;
+    struct ibv_comp_channel *channel;
+    struct ibv_srq *srq;
+    struct ibv_cq *cqs[MAX_OBJECTS];
+    struct ibv_qp *qps[MAX_OBJECTS];
+    struct ibv_ah *ahs[MAX_OBJECTS];
+    uintptr_t cq_count, qp_count, ah_count;
+} all;
+
+void theirs_open(uint32_t device, void *memory, size_t length, struct port *port)
+{
+    memset(&all, 0, sizeof all);
+    all.context = open_device(device);
+    CHECK(all.pd = ibv_alloc_pd(all.context));
+    CHECK(all.mr = ibv_reg_mr(all.pd, memory, length, IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS));
+    CHECK(all.channel = ibv_create_comp_channel(all.context));
+    CHECK(!fcntl(all.channel->fd, F_SETFL, O_NONBLOCK));
+
+    struct ibv_port_attr attr;
+    CHECK(!ibv_query_port(all.context, PORT, &attr));
+    *port = (struct port){
+        .lkey = all.mr->lkey,
+        .rkey = all.mr->rkey,
+        .lid = attr.lid,
+        .is_ethernet = attr.link_layer == IBV_LINK_LAYER_ETHERNET,
+        .has_uc = has_transport(all.context, IBV_QPT_UC),
+        .has_ud = has_transport(all.context, IBV_QPT_UD),
+    };
+    ssize_t count = ibv_query_gid_table(all.context, port->gids, COUNT(port->gids), 0);
+    CHECK(count > 0);
+    port->gid_count = count;
+}
+
+void theirs_close(void)
+{
+    while (all.qp_count)
+        CHECK(!ibv_destroy_qp(all.qps[--all.qp_count]));
+    while (all.ah_count)
+        CHECK(!ibv_destroy_ah(all.ahs[--all.ah_count]));
+    CHECK(!all.srq || !ibv_destroy_srq(all.srq));
+    while (all.cq_count)
+        CHECK(!ibv_destroy_cq(all.cqs[--all.cq_count]));
+    CHECK(!ibv_destroy_comp_channel(all.channel) && !ibv_dereg_mr(all.mr));
+    CHECK(!ibv_dealloc_pd(all.pd) && !ibv_close_device(all.context));
+}
+
+/* Returns its capacity. */
+uint32_t theirs_create_cq(uint32_t entries, bool wide)
+{
+    CHECK(!setenv("MLX5_CQE_SIZE", wide ? "128" : "64", 1));
+    struct ibv_cq *cq = ibv_create_cq(all.context, entries, (void *)all.cq_count, all.channel, 0);
+    CHECK(all.cqs[all.cq_count++] = cq);
+    return cq->cqe;
+}
+
+void theirs_create_srq(uint32_t depth, uint32_t segments)
+{
+    struct ibv_srq_init_attr attr = {.attr = {depth, segments}};
+    CHECK(all.srq = ibv_create_srq(all.pd, &attr));
+}
+
+/* Returns its number, or 0 if it is refused, and updates `max_inline_data`. */
+uint32_t theirs_create_qp(struct ib_uverbs_create_qp *spec, enum scatter scatter)
+{
+    struct ibv_qp_init_attr_ex attr = {
+        .send_cq = all.cqs[spec->send_cq_handle],
+        .recv_cq = all.cqs[spec->recv_cq_handle],
+        .srq = spec->is_srq ? all.srq : NULL,
+        .cap = {spec->max_send_wr, spec->max_recv_wr, spec->max_send_sge, spec->max_recv_sge,
+                spec->max_inline_data},
+        .qp_type = spec->qp_type,
+        .comp_mask = IBV_QP_INIT_ATTR_PD,
+        .pd = all.pd,
+    };
+    struct ibv_qp *qp;
+    if (mlx5dv_is_supported(all.context->device)) {
+        /* Without a list of operations, every WQE gets room to bind a memory window. */
+        attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        attr.send_ops_flags = IBV_QP_EX_WITH_SEND;
+        if (attr.qp_type != IBV_QPT_UD)
+            attr.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE;
+        struct mlx5dv_qp_init_attr own = {
+            .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+            .create_flags = scatter == SCATTER_OFF        ? MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE
+                            : scatter == SCATTER_RECEIVES ? 0
+                                                          : MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE,
+        };
+        qp = mlx5dv_create_qp(all.context, &attr, &own);
+    } else {
+        qp = ibv_create_qp_ex(all.context, &attr);
+    }
+    if (!qp)
+        return 0;
+    all.qps[all.qp_count++] = qp;
+    spec->max_inline_data = attr.cap.max_inline_data;
+    return qp->qp_num;
+}
+
+static struct ibv_ah_attr address_from(const struct ib_uverbs_qp_dest *to)
+{
+    struct ibv_ah_attr attr = {
+        .grh = {.flow_label = to->flow_label,
+                .sgid_index = to->sgid_index,
+                .hop_limit = to->hop_limit,
+                .traffic_class = to->traffic_class},
+        .dlid = to->dlid,
+        .sl = to->sl,
+        .is_global = to->is_global,
+        .port_num = to->port_num,
+    };
+    memcpy(&attr.grh.dgid, to->dgid, sizeof to->dgid);
+    return attr;
+}
+
+void theirs_create_address(const struct ib_uverbs_qp_dest *to)
+{
+    struct ibv_ah_attr attr = address_from(to);
+    CHECK(all.ahs[all.ah_count++] = ibv_create_ah(all.pd, &attr));
+}
+
+void theirs_modify(uint32_t qp, const struct ib_uverbs_modify_qp *change)
+{
+    struct ibv_qp_attr attr = {
+        .qp_state = change->qp_state,
+        .path_mtu = change->path_mtu,
+        .qkey = change->qkey,
+        .rq_psn = change->rq_psn,
+        .sq_psn = change->sq_psn,
+        .dest_qp_num = change->dest_qp_num,
+        .qp_access_flags = change->qp_access_flags,
+        .ah_attr = address_from(&change->dest),
+        .max_rd_atomic = change->max_rd_atomic,
+        .max_dest_rd_atomic = change->max_dest_rd_atomic,
+        .min_rnr_timer = change->min_rnr_timer,
+        .port_num = change->port_num,
+        .timeout = change->timeout,
+        .retry_cnt = change->retry_cnt,
+        .rnr_retry = change->rnr_retry,
+    };
+    CHECK(!(errno = ibv_modify_qp(all.qps[qp], &attr, change->attr_mask)));
+}
+
+void theirs_send(uint32_t qp, const struct request *requests, size_t count)
+{
+    struct ibv_send_wr chain[MAX_BATCH], *refused;
+    CHECK(count <= MAX_BATCH);
+    for (size_t index = 0; index < count; index++) {
+        const struct request *from = &requests[index];
+        struct ibv_send_wr *wr = &chain[index];
+        *wr = (struct ibv_send_wr){
+            .wr_id = from->id,
+            .next = index + 1 < count ? wr + 1 : NULL,
+            .sg_list = from->segments,
+            .num_sge = from->count,
+            .opcode = from->opcode,
+            .send_flags = from->flags,
+            .imm_data = htobe32(from->immediate),
+            .wr.rdma = {from->remote_address, from->key},
+        };
+        if (all.qps[qp]->qp_type == IBV_QPT_UD)
+            wr->wr.ud = (typeof(wr->wr.ud)){all.ahs[from->address], from->queue_pair, from->key};
+        if (is_atomic(wr->opcode))
+            wr->wr.atomic = (typeof(wr->wr.atomic)){from->remote_address, from->compare_or_add,
+                                                    from->swap, from->key};
+    }
+    CHECK(!(errno = ibv_post_send(all.qps[qp], chain, &refused)));
+}
+
+/* A negative `qp` is the shared receive queue. */
+void theirs_receive(int32_t qp, const struct request *requests, size_t count)
+{
+    struct ibv_recv_wr chain[MAX_BATCH], *refused;
+    CHECK(count <= MAX_BATCH);
+    for (size_t index = 0; index < count; index++)
+        chain[index] = (struct ibv_recv_wr){requests[index].id,
+                                            index + 1 < count ? &chain[index + 1] : NULL,
+                                            requests[index].segments, requests[index].count};
+    CHECK(!(errno = qp < 0 ? ibv_post_srq_recv(all.srq, chain, &refused)
+                           : ibv_post_recv(all.qps[qp], chain, &refused)));
+}
+
+bool theirs_poll(uint32_t cq, struct ib_uverbs_wc *completion)
+{
+    struct ibv_wc wc = {0};
+    int count = ibv_poll_cq(all.cqs[cq], 1, &wc);
+    CHECK(count >= 0);
+    *completion = (struct ib_uverbs_wc){
+        .wr_id = wc.wr_id,
+        .status = wc.status,
+        .opcode = wc.opcode,
+        .vendor_err = wc.vendor_err,
+        .byte_len = wc.byte_len,
+        .ex.imm_data = wc.imm_data,
+        .qp_num = wc.qp_num,
+        .src_qp = wc.src_qp,
+        .wc_flags = wc.wc_flags,
+        .slid = wc.slid,
+        .sl = wc.sl,
+    };
+    return count;
+}
+
+void theirs_arm(uint32_t cq, bool solicited_only)
+{
+    CHECK(!ibv_req_notify_cq(all.cqs[cq], solicited_only));
+}
+
+/* The queue that has an event, or -1. */
+int32_t theirs_event(void)
+{
+    struct ibv_cq *cq;
+    void *index;
+    if (ibv_get_cq_event(all.channel, &cq, &index))
+        return -1;
+    ibv_ack_cq_events(cq, 1);
+    return (uintptr_t)index;
+}
+
+int verbs_compare_main(uint32_t rdma_core_version) __attribute__((weak));
+
+int main(void)
+{
+    CHECK(verbs_compare_main);
+    /* Otherwise every open reads /proc/cpuinfo to decide this. */
+    CHECK(!setenv("MLX5_STALL_CQ_POLL", "0", 1));
+    /* libmlx4 prints error CQEs, and standard output is for the results. */
+    stdout = stderr;
+    return verbs_compare_main(RDMA_CORE_VERSION);
+}
