@@ -135,3 +135,41 @@ fn every_kind_of_doorbell_starts_afresh_after_a_reset() -> Result {
     }
     Ok(())
 }
+
+/// Each has a mapping of its own, for direct WQEs, and the kernel limits a process's mappings.
+#[test]
+fn ten_thousand_queue_pairs_live_at_once() -> Result {
+    let mut host = Host::new("")?;
+    let builder = host
+        .pd
+        .queue_pair::<Rc>()
+        .send(&host.sends, SendCaps::default());
+    let builder = builder
+        .recv(&host.receives, RecvCaps::default())
+        .overcommit();
+    let mut all = (0..10_000)
+        .map(|_| builder.create())
+        .collect::<rdma::Result<Vec<_>>>()?;
+    let (first, last) = (all.swap_remove(0), all.swap_remove(0));
+    let (mut sender, mut receiver) = host.connect(first, last)?;
+    receiver.post_recv(host.pd.buffer(8)?, 0)?;
+    sender.post(SendRequest::new(b"crowded"))?;
+    assert_eq!(host.delivered()?, b"crowded");
+    Ok(())
+}
+
+/// Each has a doorbell page, which costs the software device a descriptor.
+#[test]
+fn dropped_completion_queues_leave_no_doorbell_pages_behind() -> Result {
+    const QUEUES: usize = 600;
+    let host = Host::new("")?;
+    for _ in 0..QUEUES {
+        host.pd.device().completion_queue(1)?;
+    }
+    // Other tests have pages open too, but far fewer.
+    let pages = std::fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok())
+        .filter(|target| target.to_string_lossy().contains("rdma-sim-uar"));
+    assert!((1..QUEUES).contains(&pages.count()));
+    Ok(())
+}
