@@ -2,7 +2,7 @@
 
 use rdma::rights::ReadOnly;
 use rdma::transport::Rc;
-use rdma::{ReadRequest, RecvCaps, SendCaps, SendRequest};
+use rdma::{Cause, ReadRequest, RecvCaps, SendCaps, SendRequest};
 
 use crate::{Host, RING, Result, contents, pattern, recv_caps, send_caps};
 
@@ -132,6 +132,44 @@ fn every_kind_of_doorbell_starts_afresh_after_a_reset() -> Result {
             }
             (sender, receiver) = host.connect(sender.reset()?, receiver.reset()?)?;
         }
+    }
+    Ok(())
+}
+
+/// The kernel leaves the old count in the receive record, and the old WQEs name returned buffers.
+#[test]
+fn receives_from_before_a_reset_take_no_message() -> Result {
+    let mut host = Host::new("")?;
+    let (sender, mut receiver) = host.pair(SendCaps::default(), RecvCaps::default())?;
+    receiver.post_recv(host.pd.buffer(64)?, 0)?;
+    let (mut sender, _receiver) = host.connect(sender.reset()?, receiver.reset()?)?;
+    // While its buffer is registered, the old WQE would work.
+    let _cancelled = host.received()?;
+    sender.post(SendRequest::new(host.pd.buffer_from(&[1; 64])?))?;
+    assert_eq!(
+        host.sent()?.outcome().unwrap_err().cause(),
+        Cause::ReceiverNotReady
+    );
+    Ok(())
+}
+
+#[test]
+fn a_message_never_spills_into_the_segments_of_an_earlier_lap() -> Result {
+    for chip in ["chip=hip08", "chip=hip09"] {
+        let mut host = Host::new(chip)?;
+        let (mut sender, mut receiver) = host.pair(SendCaps::default(), recv_caps(3))?;
+        let mut returned = Vec::new();
+        for _ in 0..RING {
+            receiver.post_recv(host.split(&[0; 300], 3)?, 0)?;
+            sender.post(SendRequest::new(host.pd.buffer_from(&[1; 300])?))?;
+            host.sent()?.outcome()?;
+            returned.push(host.received()?);
+        }
+        receiver.post_recv(host.pd.buffer(100)?, 0)?;
+        sender.post(SendRequest::new(host.pd.buffer_from(&[2; 150])?))?;
+        let cause = host.sent()?.outcome().unwrap_err().cause();
+        assert_eq!(cause, Cause::RemoteInvalidRequest, "{chip}");
+        assert_eq!(contents(&returned[0])?, [1; 300], "{chip}");
     }
     Ok(())
 }

@@ -144,6 +144,10 @@ fn destination(qp: &Qp, words: &Words, neighbours: &Neighbours) -> Result<Datagr
     {
         return Err(Status::LocalQpOperation);
     }
+    // The same goes for a Q_Key that asks for the queue pair's own, which the chip leaves as it is.
+    if ud::Q_KEY.get(words).cast_signed() < 0 {
+        return Err(Status::LocalQpOperation);
+    }
     let address = Address {
         gid,
         lid: 0,
