@@ -4,6 +4,8 @@
 //! `mmap` of that page gives a page of its own, and a driver that maps it for each queue loses no
 //! doorbell. For a driver that maps it once, as rdma-core does, see [`Registers::is_lossy`].
 
+use std::collections::BTreeSet;
+
 use rdma_providers::hns::layout::{doorbell, wqe};
 
 use super::require;
@@ -27,7 +29,7 @@ pub(super) struct Registers {
 #[derive(Default)]
 struct Direct {
     page: Option<(DevicePage, Register)>,
-    queue_pairs: Vec<u32>,
+    queue_pairs: BTreeSet<u32>,
 }
 
 /// The `mmap` offset of a queue pair's own page.
@@ -70,13 +72,11 @@ impl Registers {
     }
 
     pub fn offer_direct(&mut self, queue_pair: u32) {
-        self.direct_of(queue_pair).queue_pairs.push(queue_pair);
+        self.direct_of(queue_pair).queue_pairs.insert(queue_pair);
     }
 
     pub fn withdraw_direct(&mut self, queue_pair: u32) {
-        self.direct_of(queue_pair)
-            .queue_pairs
-            .retain(|other| *other != queue_pair);
+        self.direct_of(queue_pair).queue_pairs.remove(&queue_pair);
     }
 
     /// Wipes a reset queue pair's doorbells, so that the same one counts when it is rung again.
