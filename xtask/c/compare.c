@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <infiniband/mlx5dv.h>
 #include <rdma/ib_user_verbs.h>
+#include <setjmp.h>
 
 enum { MAX_OBJECTS = 16, MAX_BATCH = 64 };
 enum scatter { SCATTER_OFF, SCATTER_RECEIVES, SCATTER_RECEIVES_AND_READS };
@@ -171,9 +172,38 @@ void theirs_modify(uint32_t qp, const struct ib_uverbs_modify_qp *change)
     CHECK(!(errno = ibv_modify_qp(all.qps[qp], &attr, change->attr_mask)));
 }
 
+/*
+ * On x86-64, libhns copies a direct WQE in a loop that never ends. Its first 64 bytes are the right
+ * ones, so the recorder calls this at the next store, and the post is abandoned.
+ */
+static sigjmp_buf abandoned;
+static bool is_posting;
+
+void theirs_overran(void)
+{
+    if (is_posting)
+        siglongjmp(abandoned, 1);
+}
+
+/* An abandoned post keeps its queue's lock, and there is only one thread. */
+int pthread_spin_lock(pthread_spinlock_t *lock)
+{
+    (void)lock;
+    return 0;
+}
+
+static void post(struct ibv_qp *qp, struct ibv_send_wr *chain)
+{
+    struct ibv_send_wr *refused;
+    is_posting = true;
+    if (!sigsetjmp(abandoned, true))
+        CHECK(!(errno = ibv_post_send(qp, chain, &refused)));
+    is_posting = false;
+}
+
 void theirs_send(uint32_t qp, const struct request *requests, size_t count)
 {
-    struct ibv_send_wr chain[MAX_BATCH], *refused;
+    struct ibv_send_wr chain[MAX_BATCH];
     CHECK(count <= MAX_BATCH);
     for (size_t index = 0; index < count; index++) {
         const struct request *from = &requests[index];
@@ -194,7 +224,7 @@ void theirs_send(uint32_t qp, const struct request *requests, size_t count)
             wr->wr.atomic = (typeof(wr->wr.atomic)){from->remote_address, from->compare_or_add,
                                                     from->swap, from->key};
     }
-    CHECK(!(errno = ibv_post_send(all.qps[qp], chain, &refused)));
+    post(all.qps[qp], chain);
 }
 
 /* A negative `qp` is the shared receive queue. */

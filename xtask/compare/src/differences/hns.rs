@@ -2,11 +2,13 @@
 
 use rdma_providers::completion::PacketType;
 use rdma_providers::driver::Transport;
+use rdma_sys::abi::qp_state;
 
-use super::{Difference, is_random_port, origins, same_senders};
+use super::{Difference, copies_of_wqes, is_random_port, origins, same_senders};
 use crate::OLD_RELEASE;
 use crate::case::{Both, Case, Mismatch, WqeByte};
 use crate::record::Region;
+use crate::script::Turn;
 use crate::step::{Answer, Origin, Step};
 
 const SEGMENTS: usize = 15;
@@ -33,6 +35,16 @@ pub const LIST: &[Difference] = &[
                 }
             )
         },
+    },
+    Difference {
+        what: "A direct WQE's copy ends after 64 bytes, and the send record is updated",
+        why: "on x86-64 libhns copies until it crashes, so its post is abandoned there",
+        explains: is_record_of_direct_wqe,
+    },
+    Difference {
+        what: "A direct WQE's copy differs where the WQE does",
+        why: "it is a copy of the ring",
+        explains: |case| matches!(case.mismatch, Mismatch::Stores(stores) if copies_of_wqes(case, stores)),
     },
     Difference {
         what: "A reset zeroes the records",
@@ -154,4 +166,27 @@ fn is_unused_inline_field(case: &Case<'_>) -> bool {
             && DATAGRAM_INLINE.contains(&byte.at)
             && !is_inner_inline(byte.line.theirs)
     })
+}
+
+fn is_record_of_direct_wqe(case: &Case<'_>) -> bool {
+    let Mismatch::Byte {
+        region: Region::QpSendRecord(queue),
+        offset,
+        values,
+        ..
+    } = case.mismatch
+    else {
+        return false;
+    };
+    let posted = case
+        .turns
+        .iter()
+        .filter_map(Turn::step)
+        .fold(0_u16, |count, step| match step {
+            Step::Send { qp, batch, .. } if *qp == queue => count.wrapping_add(batch.len() as u16),
+            Step::Modify { qp, change } if *qp == queue && change.qp_state == qp_state::RESET => 0,
+            _ => count,
+        });
+    let is_direct = case.turns.last().unwrap().effects.stores.len() > 1;
+    is_direct && values.ours == u32::from(posted).to_le_bytes()[offset]
 }

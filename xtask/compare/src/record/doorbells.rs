@@ -9,12 +9,13 @@ use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::{mem, ptr, slice};
 
-use rdma_sys::{Errno, Mapping, Pages};
+use rdma_sys::{Errno, Mapping, Pages, page_size};
 
 use super::record;
 
 /// No instruction stores more.
 const WIDEST_STORE: usize = 64;
+pub const DIRECT_WQE_BYTES: usize = 64;
 /// What the stand-in holds before a store, so that the store's width shows.
 const UNTOUCHED: [u8; 4] = [0xa7, 0x5c, 0xe3, 0x19];
 
@@ -83,9 +84,24 @@ pub fn catch_stores() {
     }
 }
 
+unsafe extern "C" {
+    fn theirs_overran();
+}
+
+/// Only hns's direct-WQE mappings are longer than a page.
+fn is_past_direct_wqe(address: usize) -> bool {
+    let pages = PAGES.lock().unwrap();
+    let page = pages.get(&address.wrapping_sub(DIRECT_WQE_BYTES));
+    page.is_some_and(|page| page.device.len() > page_size())
+}
+
 extern "C" fn before(signal: c_int, fault: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     // SAFETY: a fault has an address.
     let address = unsafe { fault.si_addr() }.addr();
+    if is_past_direct_wqe(address) {
+        // SAFETY: it may jump out of this handler, which holds nothing yet.
+        unsafe { theirs_overran() };
+    }
     let found = with_page(address, |start, page, window| {
         protect(start, page.device.len(), libc::PROT_READ | libc::PROT_WRITE);
         window.fill(UNTOUCHED);

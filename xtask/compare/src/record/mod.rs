@@ -13,7 +13,7 @@ use rdma_sim::{Fabric, Node};
 use rdma_sys::{DriverKind, Pages};
 
 pub use self::commands::Command;
-pub use self::doorbells::{Store, catch_stores};
+pub use self::doorbells::{DIRECT_WQE_BYTES, Store, catch_stores};
 pub use self::memory::{LINE, Line, Region};
 use crate::step::{Answer, Driver, Step};
 

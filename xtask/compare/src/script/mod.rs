@@ -1,5 +1,7 @@
 //! Makes up a seeded sequence of actions while rdma-core performs it.
 
+mod allowances;
+mod connect;
 mod forge;
 mod requests;
 mod setup;
@@ -43,6 +45,8 @@ struct QueuePair {
     number: u32,
     q_key: u32,
     path_mtu: u32,
+    /// Sends since the last reset.
+    posted: u16,
     /// The outstanding sends, with the memory that each may write.
     sends: VecDeque<(u64, Vec<Segment>)>,
     receives: Receives,
@@ -82,7 +86,7 @@ struct Script {
 /// Runs sequence `seed` on rdma-core. Sequence 0 is a marathon: one long run on one connection.
 pub fn run(device: Device<'_>, version: u32, seed: u64, memory: &Pages) -> Vec<Turn> {
     let (is_marathon, is_old) = (seed == 0, version <= OLD_RELEASE);
-    let most_inline = setup::most_inline(device, is_old, memory);
+    let most_inline = allowances::most_inline(device, is_old, memory);
     let (session, effects) = Session::<Theirs>::open(device, seed, memory);
     let mut rng = Rng::with_seed(seed).fork();
     let mut script = Script {

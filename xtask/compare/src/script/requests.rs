@@ -12,6 +12,8 @@ const DATAGRAM_PREFIX: u32 = 40;
 /// The smallest active MTU of any variant.
 const LONGEST_DATAGRAM: u32 = 1024;
 const ATOMIC_BYTES: u32 = 8;
+/// Asks for the sender's Q_Key, which the peer then refuses.
+const OWN_Q_KEY: u32 = 1 << 31;
 /// Flipping these bits makes a key wrong.
 const WRONG_KEY: u32 = 0x0055_5500;
 
@@ -46,15 +48,21 @@ impl Script {
                 .push_back((request.id, fetched.copied().collect()));
             batch.push(request);
         }
+        if batch.len() == 1 && !self.may_post_alone(qp) {
+            self.qps[qp].sends.pop_back();
+            batch.clear();
+        }
         if batch.is_empty() {
             return self.drain();
         }
+        self.qps[qp].posted = self.qps[qp].posted.wrapping_add(batch.len() as u16);
         let signal_late = self.rng.bool();
         self.step(Step::Send {
             qp,
             batch,
             signal_late,
         });
+        self.finish_direct_wqe(qp);
     }
 
     /// An opcode for which the peer has a receive, if it needs one.
@@ -87,6 +95,9 @@ impl Script {
         let mut longest = self.longest_message;
         if spec.transport == Transport::Ud {
             (request.queue_pair, request.key) = (peer.number, peer.q_key);
+            if self.chance(0.1) {
+                request.key |= OWN_Q_KEY;
+            }
             request.address = self.rng.usize(..self.addresses);
             longest = longest.min(LONGEST_DATAGRAM);
         }
