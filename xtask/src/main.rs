@@ -7,6 +7,7 @@ mod packages;
 mod paths;
 mod vendor;
 mod vm;
+mod wire;
 
 use clap::Parser;
 
@@ -22,6 +23,8 @@ enum Task {
     Cache,
     /// Run the real-kernel tests, or a command, on Soft-RoCE in a QEMU guest.
     Vm(vm::Args),
+    /// Measure the software NIC between two processes: bandwidth, round trip and idle cost.
+    Wire(wire::Args),
     /// Check the software NIC and the providers against rdma-core, or run COMMAND on the NIC.
     Vendor(vendor::Args),
 }
@@ -32,6 +35,7 @@ fn main() -> anyhow::Result<()> {
         Task::Arm(args) => arm::run(args),
         Task::Cache => paths::cache().map(|cache| println!("{}", cache.display())),
         Task::Vm(args) => vm::run(args),
+        Task::Wire(args) => wire::run(args),
         Task::Vendor(args) => vendor::run(args),
     }
 }
