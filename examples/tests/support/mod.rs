@@ -99,8 +99,10 @@ pub fn pair_in_guest(server: &str, client: &str, host: &str) -> [Finished; 2] {
     let port = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
     let mut server = start(&format!("{server} -p {port}"));
     let local_end = format!(":{port:04X}");
-    server.until("listens", |_| {
-        let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|t| fs::read_to_string(t).unwrap());
+    server.until("listens", |server| {
+        // The server may be in a network namespace of its own.
+        let table = |name| fs::read_to_string(format!("/proc/{}/net/{name}", server.id()));
+        let tables = ["tcp", "tcp6"].map(|name| table(name).unwrap_or_default());
         let is_ours = |socket: &&str| {
             let columns: Vec<_> = socket.split_whitespace().collect();
             columns[1].ends_with(&local_end) && columns[3] == LISTENING

@@ -3,6 +3,8 @@
 //! `RDMA_FAULT_MESSAGES=1000000` sets how many messages each lossy run sends.
 
 mod accounting;
+#[path = "../common/mod.rs"]
+mod common;
 mod failures;
 mod packets;
 mod rig;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use crate::common::pattern;
 use rdma::sim::{Fabric, Faults, Node};
 use rdma::state::{Init, Rts};
 use rdma::transport::{Connected, Rc, Transport};
@@ -132,11 +133,4 @@ pub fn on_every_variant(test: impl Fn(Rig)) {
     for (seed, name) in (0..).zip(rdma::sim::variants()) {
         test(Rig::new(name, seed));
     }
-}
-
-/// Bytes that tell messages, and the parts of one, apart.
-pub fn pattern(number: u64, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(number).fill(&mut bytes);
-    bytes
 }

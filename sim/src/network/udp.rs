@@ -60,6 +60,10 @@ impl Socket {
             ),
         };
         set_option(socket.as_fd(), level, name, value)?;
+        if address.is_ipv6() {
+            // RoCE devices leave the UDP checksum out, which IPv6 otherwise forbids.
+            set_option(socket.as_fd(), libc::IPPROTO_UDP, libc::UDP_NO_CHECK6_RX, 1)?;
+        }
         for buffer in [libc::SO_RCVBUF, libc::SO_SNDBUF] {
             set_option(socket.as_fd(), libc::SOL_SOCKET, buffer, BUFFER_BYTES)?;
         }

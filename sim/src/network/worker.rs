@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
-const LONGEST_SLEEP: Duration = Duration::from_millis(8);
+const LONGEST_SLEEP: Duration = Duration::from_millis(16);
 /// A sleep lasts the idle time divided by this, which so bounds the delay that it adds.
 const BACK_OFF: u32 = 8;
 /// A sleep shorter than this is not worth interrupting.
