@@ -63,8 +63,6 @@ pub struct DeviceInfo {
     pub firmware: Option<String>,
     pub board_id: Option<String>,
     pub pci: Option<PciId>,
-    /// The number by which the connection manager names the device.
-    pub index: Option<u32>,
     /// Where its node should be. A container may lack it.
     pub node: Option<PathBuf>,
     /// The major and minor number that the node must have.
@@ -86,7 +84,6 @@ impl DeviceInfo {
             firmware: None,
             board_id: None,
             pci: None,
-            index: None,
             node: None,
             node_number: None,
             sysfs: None,

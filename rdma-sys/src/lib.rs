@@ -16,6 +16,7 @@ compile_error!("typed-rdma supports only Linux on x86-64 and little-endian aarch
 
 pub mod abi;
 pub mod barrier;
+pub mod cm;
 pub mod dma;
 pub mod endian;
 pub mod mmio;

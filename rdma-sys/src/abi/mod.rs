@@ -15,6 +15,7 @@ mod queue_pair;
 mod shared_queue;
 mod values;
 
+pub mod cm;
 pub mod hns;
 pub mod mlx4;
 pub mod mlx5;

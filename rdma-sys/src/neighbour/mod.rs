@@ -1,8 +1,8 @@
 //! From two RoCE GIDs to the Ethernet header between them, by the kernel's routing and neighbour
 //! tables. Some drivers leave this to user space for datagrams.
 
-mod netlink;
-mod socket;
+pub(crate) mod netlink;
+pub(crate) mod socket;
 mod tables;
 
 use std::net::{IpAddr, Ipv6Addr};

@@ -7,12 +7,12 @@ use std::os::fd::{AsRawFd, FromRawFd};
 
 use crate::Errno;
 
-/// An rtnetlink socket. The kernel answers a request before `write` returns, so it never blocks.
-pub fn rtnetlink() -> Result<File, Errno> {
+/// A netlink socket. The kernel answers a request before `write` returns, so it never blocks.
+pub fn netlink(protocol: i32) -> Result<File, Errno> {
     let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it returns.
     unsafe {
-        let socket = libc::socket(libc::AF_NETLINK, kind, libc::NETLINK_ROUTE);
+        let socket = libc::socket(libc::AF_NETLINK, kind, protocol);
         Ok(File::from_raw_fd(Errno::check(socket)?))
     }
 }

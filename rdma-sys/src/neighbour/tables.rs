@@ -73,7 +73,7 @@ pub struct Tables(File);
 
 impl Tables {
     pub fn open() -> Result<Self, Errno> {
-        socket::rtnetlink().map(Self)
+        socket::netlink(libc::NETLINK_ROUTE).map(Self)
     }
 
     pub fn link(&self, index: u32) -> Result<Option<Link>, Errno> {

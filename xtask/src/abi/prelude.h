@@ -7,6 +7,7 @@
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
+#include <rdma/rdma_netlink.h>
 #include <rdma/rdma_user_cm.h>
 #include <rdma/hns-abi.h>
 #include <rdma/mlx4-abi.h>
