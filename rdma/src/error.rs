@@ -228,11 +228,14 @@ pub enum Error {
         address: SocketAddr,
     },
     /// The peer turned the connection down.
-    #[error("the peer rejected the connection: {reason:?}")]
+    #[error("the peer rejected the connection{}", quoted(.reason))]
     #[non_exhaustive]
     Rejected {
         /// The peer's own words.
         reason: String,
+        /// The same as bytes. Through [`cm`](crate::cm) they need not be text, and come padded with
+        /// zeros.
+        data: Vec<u8>,
     },
     /// The peer did not do its part in time.
     #[error(
@@ -310,6 +313,13 @@ fn device_choices(available: &[String]) -> String {
     }
 }
 
+fn quoted(reason: &str) -> String {
+    match reason {
+        "" => ", and gave no reason".to_owned(),
+        _ => format!(": {reason:?}"),
+    }
+}
+
 fn hint(error: &io::Error) -> &'static str {
     match error.raw_os_error() {
         Some(libc::EINVAL) => {
@@ -345,6 +355,12 @@ impl Error {
             what,
             reason: reason.into(),
         }
+    }
+
+    pub(crate) fn rejected(data: Vec<u8>) -> Self {
+        let reason = String::from_utf8_lossy(&data);
+        let reason = reason.trim_end_matches('\0').to_owned();
+        Self::Rejected { reason, data }
     }
 
     pub(crate) fn system(operation: &'static str, error: impl Into<io::Error>) -> Self {

@@ -44,7 +44,7 @@
 //! | open a device and choose an address | [`Device`], [`Port`], [`LocalAddress`] |
 //! | register memory | [`ProtectionDomain`], [`Buffer`], [`Pool`], [`Registrar`] |
 //! | let peers reach memory | [`Exposed`], [`SharedBuffer`], [`RemoteSlice`] |
-//! | connect by socket address | [`net`] |
+//! | connect by socket address | [`net`], or [`cm`] for peers that use rdma_cm |
 //! | connect by hand | [`QueuePair`], [`state`], [`transport`], [`mtu`], [`Endpoint`] |
 //! | post | [`SendRequest`], [`WriteRequest`], [`ReadRequest`], [`AtomicRequest`], [`Batch`] |
 //! | learn what happened | [`CompletionQueue`], [`Completion`], [`Event`] |
@@ -58,6 +58,7 @@
 //! harm the parent.
 #![warn(missing_docs)]
 
+pub mod cm;
 pub mod mtu;
 pub mod net;
 pub mod rights;

@@ -128,6 +128,11 @@ impl Id {
         self.channel.tell(command::RESOLVE_IP, request)
     }
 
+    /// Asks for a path of this traffic class, in both directions. It comes before the route.
+    pub fn set_traffic_class(&self, traffic_class: u8) -> Result<(), Errno> {
+        self.set_option(option::ID_TOS, &[traffic_class])
+    }
+
     /// Starts to look for the path. On InfiniBand that asks the subnet manager.
     pub fn resolve_route(&self, timeout_ms: u32) -> Result<(), Errno> {
         let id = self.id;

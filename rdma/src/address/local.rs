@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use rdma_providers::driver::{GlobalRoute, Route};
+use rdma_sys::abi::AhAttr;
 
 use super::choice::best;
 use super::{GidEntry, GidType, PortAddress};
@@ -48,7 +49,7 @@ pub(crate) struct Origin {
     pub max_message: u32,
     pub p_key_index: u16,
     pub service_level: u8,
-    traffic_class: u8,
+    pub traffic_class: u8,
     hop_limit: u8,
     flow_label: u32,
 }
@@ -253,6 +254,42 @@ impl Origin {
             is_ethernet: self.is_ethernet,
             lid: peer.lid(),
             service_level,
+            global,
+        })
+    }
+
+    /// The route along a `path` that the connection manager chose. A priority or a flow label that
+    /// was set here takes the place of the path's.
+    pub fn route_along(&self, path: &AhAttr) -> Result<Route> {
+        fn or<N: Default + PartialEq>(own: N, given: N) -> N {
+            if own == N::default() { given } else { own }
+        }
+        let (grh, port) = (&path.grh, self.port.number());
+        let global = if path.is_global == 0 {
+            None
+        } else {
+            let mut gids = self.port.gids()?.into_iter();
+            let source = gids.find(|entry| entry.index() == u32::from(grh.sgid_index));
+            let source = source.ok_or_else(|| Error::NoAddress {
+                port,
+                reason: "the connection's address has left its table (connect again)".to_owned(),
+            })?;
+            Some(GlobalRoute {
+                destination: grh.dgid,
+                source: source.gid().to_bytes(),
+                source_index: grh.sgid_index,
+                source_is_roce_v2: source.gid_type() == GidType::RoceV2,
+                interface: source.interface,
+                flow_label: or(self.flow_label, grh.flow_label),
+                hop_limit: grh.hop_limit,
+                traffic_class: or(self.traffic_class, grh.traffic_class),
+            })
+        };
+        Ok(Route {
+            port,
+            is_ethernet: self.is_ethernet,
+            lid: if self.is_ethernet { 0 } else { path.dlid },
+            service_level: or(self.service_level, path.sl),
             global,
         })
     }

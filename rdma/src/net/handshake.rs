@@ -120,7 +120,7 @@ impl Handshake {
         retries: Retries,
     ) -> Result<Peer> {
         let greeting = match (self.request.take(), answer) {
-            (_, Frame::Reject(reason)) => return Err(Error::Rejected { reason }),
+            (_, Frame::Reject(reason)) => return Err(Error::rejected(reason.into_bytes())),
             (Some(request), Frame::Ready) => request,
             (None, Frame::Accept(greeting)) => {
                 join(qp, &greeting, retries)?;

@@ -63,6 +63,7 @@ use std::time::Duration;
 
 pub(crate) use handshake::Handshake;
 pub use listener::{Incoming, Listener};
+pub(crate) use outgoing::bad_address;
 pub use outgoing::{Outgoing, connect, connect_timeout};
 pub use peer::Peer;
 

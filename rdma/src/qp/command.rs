@@ -10,7 +10,7 @@ use crate::error::{Result, check_range};
 use crate::mtu::PathMtu;
 
 const MAX_RETRIES: u8 = 7;
-const RNR_RETRY_FOR_EVER: u8 = 7;
+pub(super) const RNR_RETRY_FOR_EVER: u8 = 7;
 
 pub(crate) fn move_to(stage: Stage) -> ModifyQp {
     with(stage, Mask::empty())
@@ -61,6 +61,10 @@ pub(crate) struct Peer {
     pub mtu: PathMtu,
     pub number: u32,
     pub psn: u32,
+    /// Which of the port's LIDs to send from. Only a subnet manager asks for any but the first.
+    pub source_path_bits: u8,
+    /// The code of a rate to stay under, or 0 for the port's own.
+    pub static_rate: u8,
 }
 
 /// `reads_served` is for RC alone.
@@ -74,6 +78,8 @@ pub(super) fn ready_to_receive(peer: &Peer, reads_served: Option<u8>) -> Result<
         traffic_class: path.grh.traffic_class,
         dlid: path.dlid,
         sl: path.sl,
+        src_path_bits: peer.source_path_bits,
+        static_rate: peer.static_rate,
         is_global: path.is_global,
         port_num: path.port_num,
         ..Default::default()

@@ -9,6 +9,7 @@ pub(crate) mod command;
 mod core;
 mod endpoint;
 mod lifeline;
+mod managed;
 mod moves;
 mod posting;
 mod query;

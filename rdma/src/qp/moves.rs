@@ -9,6 +9,7 @@ use rdma_sys::abi::ModifyQp;
 use super::command::{self, Peer, move_to};
 use super::core::Core;
 use super::endpoint::{Description, MAX_PSN};
+use super::managed::Managed;
 use super::{Retries, Stage};
 use crate::address::{AddressHandle, Destination, Origin};
 use crate::completion::{Cause, Sender};
@@ -24,6 +25,8 @@ pub(crate) struct Link {
     /// Its own offer, and from RTR on what both ends agreed.
     pub mtu: PathMtu,
     pub read_depth: u8,
+    /// From a connection by the kernel's connection manager until it ends.
+    pub managed: Option<Managed>,
 }
 
 impl Core {
@@ -41,7 +44,7 @@ impl Core {
             .ok_or_else(|| self.wrong_state(operation))
     }
 
-    fn link_in(&mut self, operation: &'static str, stage: Stage) -> Result<&mut Link> {
+    pub(super) fn link_in(&mut self, operation: &'static str, stage: Stage) -> Result<&mut Link> {
         let error = self.wrong_state(operation);
         self.link
             .as_mut()
@@ -105,6 +108,7 @@ impl Core {
             psn,
             mtu: origin.mtu,
             read_depth: self.read_depth,
+            managed: None,
         });
         Ok(())
     }
@@ -139,6 +143,8 @@ impl Core {
                 mtu,
                 number: peer.number,
                 psn: peer.psn,
+                source_path_bits: 0,
+                static_rate: 0,
             },
             peer.read_depth,
         )
@@ -181,6 +187,9 @@ impl Core {
         // Unsignalled requests that had already finished get no flush CQE of their own.
         self.sender.flush();
         (self.stage, self.lifeline) = (Stage::Errored, None);
+        if let Some(link) = &mut self.link {
+            link.managed = None;
+        }
         Ok(())
     }
 
