@@ -3,32 +3,14 @@
 mod support;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::sync::{Mutex, PoisonError};
 
-use support::{Finished, eventually, example, run};
+use support::{AS_NOBODY, eventually, run, run_after};
 
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 const MIB: usize = 1 << 20;
 
 /// These tests change which devices there are, so they take turns.
 static MACHINE: Mutex<()> = Mutex::new(());
-
-/// Runs the shell script `setup` in a mount namespace of its own, then an example under `wrapper`.
-fn run_after(setup: &str, wrapper: &str, program: &str, flags: &str) -> Finished {
-    // The build folder may be closed to other users, but an open file can still be run.
-    let script = tempfile::NamedTempFile::new().unwrap();
-    let path = example(program);
-    fs::write(
-        &script,
-        format!("{setup}\nexec {wrapper} /proc/self/fd/3 {flags} 3<{path}"),
-    )
-    .unwrap();
-    run(&format!(
-        "unshare --mount sh -e {}",
-        script.path().display()
-    ))
-}
 
 fn fields(text: &str) -> BTreeMap<&str, &str> {
     let pairs = text.lines().filter_map(|line| line.split_once(':'));

@@ -10,6 +10,8 @@ use std::{
 };
 use tempfile::NamedTempFile;
 
+pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+
 const DEADLINE: Duration = Duration::from_secs(180);
 
 /// Waits for `attempt` to give something.
@@ -67,6 +69,22 @@ pub fn start(line: &str) -> Program {
 
 pub fn run(line: &str) -> Finished {
     start(line).finish()
+}
+
+/// Runs the shell script `setup` in a mount namespace of its own, then an example under `wrapper`.
+pub fn run_after(setup: &str, wrapper: &str, program: &str, flags: &str) -> Finished {
+    // The build folder may be closed to other users, but an open file can still be run.
+    let script = NamedTempFile::new().unwrap();
+    let path = example(program);
+    fs::write(
+        &script,
+        format!("{setup}\nexec {wrapper} /proc/self/fd/3 {flags} 3<{path}"),
+    )
+    .unwrap();
+    run(&format!(
+        "unshare --mount sh -e {}",
+        script.path().display()
+    ))
 }
 
 /// Starts an example as a server on a free port of the loopback address.
