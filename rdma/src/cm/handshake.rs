@@ -18,10 +18,10 @@ use rdma_sys::cm::{Event, Greeting, Id};
 
 use super::route::{Route, check_mtu};
 use super::trouble::{refused, rejected, unreachable, within};
-use super::{Established, MAX_ACCEPT_DATA, MAX_REJECT_DATA, MAX_REQUEST_DATA, Peer};
+use super::{Bound, Established, MAX_ACCEPT_DATA, MAX_REJECT_DATA, MAX_REQUEST_DATA, Peer};
 use crate::error::{Error, Refused, Result};
 use crate::qp::{AnyQueuePair, QueuePair, Retries, Stage};
-use crate::state::{CanConnect, Init, Receives, Reset};
+use crate::state::{CanConnect, Receives, Reset};
 use crate::transport::Rc;
 use crate::util::Deadline;
 
@@ -37,10 +37,7 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    pub fn init<R: Receives>(
-        &self,
-        qp: QueuePair<Rc, Reset, R>,
-    ) -> Result<QueuePair<Rc, Init, R>, Refused<QueuePair<Rc, Reset, R>>> {
+    pub fn init<R: Receives>(&self, qp: QueuePair<Rc, Reset, R>) -> Bound<R> {
         match self.route.local_address(qp.protection_domain().device()) {
             Ok(local) => qp.init(&local),
             Err(error) => Err(Refused::new(error, qp)),
@@ -148,7 +145,7 @@ impl Handshake {
             let words = format!("it failed at its end: {error}");
             // The remedy is for this end's user, and would not fit.
             let words = words.split(" (").next().unwrap_or_default();
-            let _ = self.reject(words[..words.floor_char_boundary(MAX_REJECT_DATA)].as_bytes());
+            let _ = self.reject(&words.as_bytes()[..words.floor_char_boundary(MAX_REJECT_DATA)]);
         }
     }
 }
@@ -227,7 +224,7 @@ macro_rules! at_either_end {
         pub fn init<R: Receives>(
             &self,
             qp: QueuePair<Rc, Reset, R>,
-        ) -> Result<QueuePair<Rc, Init, R>, Refused<QueuePair<Rc, Reset, R>>> {
+        ) -> Bound<R> {
             self.0.init(qp)
         }
 

@@ -8,14 +8,14 @@ use std::time::Duration;
 use rdma_sys::Errno;
 use rdma_sys::cm::{Event, Greeting, Id};
 
-use super::Established;
 use super::handshake::{Handshake, at_either_end};
 use super::route::Route;
 use super::trouble::{new_id, refused, try_each};
-use crate::error::{Error, Refused, Result};
+use super::{Bound, Established};
+use crate::error::{Error, Result};
 use crate::net::DEFAULT_TIMEOUT;
 use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Init, Receives, Reset};
+use crate::state::{CanConnect, Receives, Reset};
 use crate::transport::Rc;
 use crate::util::Deadline;
 

@@ -57,7 +57,7 @@ pub use peer::Peer;
 
 use crate::error::{Refused, Result};
 use crate::qp::QueuePair;
-use crate::state::{Reset, Rts, State};
+use crate::state::{Init, Reset, Rts, State};
 use crate::transport::Rc;
 
 /// How many bytes of data a client's request can carry: 56.
@@ -68,6 +68,9 @@ pub const MAX_ACCEPT_DATA: usize = rdma_sys::cm::REPLY_DATA;
 
 /// How many bytes of data a rejection can carry: 148.
 pub const MAX_REJECT_DATA: usize = rdma_sys::cm::REJECT_DATA;
+
+/// A queue pair that takes receives, or an error that holds it in Reset.
+type Bound<R> = Result<QueuePair<Rc, Init, R>, Refused<QueuePair<Rc, Reset, R>>>;
 
 /// A connected queue pair and its peer, or an error that holds the queue pair in Reset.
 type Established<S, R> =

@@ -4,14 +4,14 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Established;
 use super::handshake::{Handshake, at_either_end, kernel_timeout, next_step};
 use super::route::Route;
 use super::trouble::{new_id, refused, try_each, unreachable};
-use crate::error::{Error, Refused, Result};
+use super::{Bound, Established};
+use crate::error::{Error, Result};
 use crate::net::DEFAULT_TIMEOUT;
 use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Init, Receives, Reset};
+use crate::state::{CanConnect, Receives, Reset};
 use crate::transport::Rc;
 
 const CONNECT: &str = "connect to the server";
