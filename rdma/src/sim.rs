@@ -197,6 +197,7 @@ impl Fabric {
     }
 
     /// Does, on this thread, all that happens in the next `time`, without waiting for it to pass.
+    /// Every retry in that time is carried out, so keep it short if some have no limit.
     pub fn run_for(&self, time: Duration) {
         self.0.run_for(time);
     }
@@ -235,8 +236,10 @@ impl Node {
 
     /// Makes the kernel refuse the next command with an error number, such as `libc::ENOMEM`. Every
     /// creation, registration, transition, query and destruction takes at least one command.
+    ///
+    /// The number's sign does not matter, and 0 calls off a failure that has not happened yet.
     pub fn fail_next_command(&self, errno: i32) {
-        self.0.fail_next_command(Errno(errno));
+        self.0.fail_next_command(Errno(errno.saturating_abs()));
     }
 
     /// Removes the device for good, with an [`Event::DeviceGone`](crate::Event::DeviceGone).

@@ -203,9 +203,10 @@ impl Node {
         });
     }
 
-    /// Makes the next command on any of the device's files fail, with no other effect.
+    /// Makes the next command on any of the device's files fail, with no other effect. The
+    /// number 0 calls that off.
     pub fn fail_next_command(&self, errno: Errno) {
-        self.with(|nic| nic.next_failure = Some(errno));
+        self.with(|nic| nic.next_failure = (errno.0 != 0).then_some(errno));
     }
 
     /// Removes the device for good, as [`Kernel`] describes.

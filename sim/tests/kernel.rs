@@ -37,10 +37,10 @@ fn spec(channel: i32) -> CompletionSpec {
 }
 
 impl Rig {
-    fn new() -> Self {
+    fn new(name: &str) -> Self {
         let fabric = Fabric::new(1);
         fabric.pause();
-        let node = fabric.add("sim:mlx5").unwrap();
+        let node = fabric.add(name).unwrap();
         let (kernel, info) = node.open();
         let driver = rdma_providers::dispatch::open(kernel, info).unwrap();
         let (domain, cq) = (
@@ -113,7 +113,7 @@ fn on_port_1() -> ModifyQp {
 
 #[test]
 fn an_object_with_dependants_is_busy() {
-    let rig = Rig::new();
+    let rig = Rig::new("sim:mlx5");
     let qp = rig.queue_pair(1, Transport::Rc, Receives::Own(SIZE));
     assert_eq!(rig.cq.object.destroy(), Err(Errno::EBUSY));
     assert_eq!(rig.domain.object.destroy(), Err(Errno::EBUSY));
@@ -126,7 +126,7 @@ fn an_object_with_dependants_is_busy() {
 
 #[test]
 fn a_transition_takes_exactly_the_attributes_of_the_kernels_table() {
-    let rig = Rig::new();
+    let rig = Rig::new("sim:mlx5");
     let (qp, good) = (
         rig.queue_pair(1, Transport::Ud, Receives::Own(SIZE)),
         on_port_1(),
@@ -201,10 +201,31 @@ fn a_transition_takes_exactly_the_attributes_of_the_kernels_table() {
 }
 
 #[test]
+fn a_drained_send_queue_says_so_once_and_can_run_again() {
+    let rig = Rig::new("sim:mlx4");
+    let qp = rig.queue_pair(5, Transport::Ud, Receives::Own(SIZE));
+    let attributes = ModifyQp {
+        en_sqd_async_notify: 1,
+        ..on_port_1()
+    };
+    for (state, mask) in [
+        (qp_state::INIT, UD_INIT),
+        (qp_state::RTR, Mask::empty()),
+        (qp_state::RTS, Mask::SQ_PSN),
+        (qp_state::SQD, Mask::EN_SQD_ASYNC_NOTIFY),
+    ] {
+        rig.modify(&qp, state, mask, attributes).unwrap();
+    }
+    assert_eq!(rig.events(), [(5, event::SQ_DRAINED)]);
+    rig.modify(&qp, qp_state::RTS, Mask::empty(), attributes)
+        .unwrap();
+}
+
+#[test]
 fn destroying_an_object_takes_back_its_unread_events_and_no_others() {
     /// More than an event file holds at once.
     const COUNT: u64 = 600;
-    let rig = Rig::new();
+    let rig = Rig::new("sim:mlx5");
     let shared = SharedSpec {
         id: 0,
         domain: &rig.domain,
@@ -237,7 +258,7 @@ fn destroying_an_object_takes_back_its_unread_events_and_no_others() {
 
 #[test]
 fn only_a_completion_channel_can_be_one() {
-    let rig = Rig::new();
+    let rig = Rig::new("sim:mlx5");
     let other = spec(rig.driver.verbs().events().as_raw_fd());
     let refused = rig.driver.create_completion_queue(&other).err().unwrap();
     assert_eq!(refused.to_string(), Errno::EBADF.to_string());
@@ -246,7 +267,7 @@ fn only_a_completion_channel_can_be_one() {
 #[test]
 #[allow(unsafe_code)]
 fn an_unknown_method_or_mandatory_attribute_is_not_supported() {
-    let rig = Rig::new();
+    let rig = Rig::new("sim:mlx5");
     for request in [
         Request::new(0x77, 0),
         Request::new(0, 0).constant(2, 1).constant(99, 0),
@@ -261,7 +282,7 @@ fn an_unknown_method_or_mandatory_attribute_is_not_supported() {
 
 #[test]
 fn unplugging_fails_commands_closes_channels_and_sends_a_fatal_event() {
-    let rig = Rig::new();
+    let rig = Rig::new("sim:mlx5");
     let verbs = rig.driver.verbs();
     let channel = verbs.create_comp_channel().unwrap();
     assert_eq!(

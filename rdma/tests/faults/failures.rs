@@ -132,7 +132,11 @@ fn a_failed_command_changes_nothing_and_the_next_one_works() {
             .ready_to_send()
             .unwrap();
 
-        node.fail_next_command(libc::EMFILE);
+        node.fail_next_command(libc::EPERM);
+        node.fail_next_command(0);
+        node.open().unwrap();
+
+        node.fail_next_command(-libc::EMFILE);
         let message = node.open().unwrap_err().to_string();
         assert!(message.contains("open files"), "{message}");
         assert_new_connections_work(&mut rig);

@@ -67,6 +67,11 @@ impl EventQueue {
         wrote
     }
 
+    /// Whether events are waiting for room.
+    pub fn is_backlogged(&self) -> bool {
+        self.written < self.unread.len()
+    }
+
     fn forget_all_but(&mut self, kept: usize) {
         let read = self.written.saturating_sub(kept);
         self.unread.drain(..read);

@@ -68,6 +68,8 @@ pub(crate) struct OpenFile {
     pub srqs: NumberMap<SharedQueue>,
     /// The completion queues that may hold a CQE, so that arming them would raise an event.
     pub watched: VecDeque<u32>,
+    /// Whether some channel has events that wait for room.
+    backlogged: bool,
 }
 
 impl OpenFile {
@@ -83,6 +85,7 @@ impl OpenFile {
             cqs: NumberMap::default(),
             srqs: NumberMap::default(),
             watched: VecDeque::new(),
+            backlogged: false,
         }
     }
 
@@ -151,6 +154,7 @@ impl OpenFile {
             channel
                 .events
                 .push(Source::Cq(number), cq.user_handle.as_bytes());
+            self.backlogged |= channel.events.is_backlogged();
         }
         due.is_some()
     }
@@ -168,8 +172,11 @@ impl OpenFile {
                 self.watched.extend(cq.watched.then_some(number));
             }
         }
-        for channel in self.channels.values_mut() {
-            delivered |= channel.events.flush();
+        if std::mem::take(&mut self.backlogged) {
+            for channel in self.channels.values_mut() {
+                delivered |= channel.events.flush();
+                self.backlogged |= channel.events.is_backlogged();
+            }
         }
         delivered
     }

@@ -1,7 +1,8 @@
 //! The thread that runs a network.
 //!
 //! Doorbells are plain memory, so nothing wakes the thread when work is posted. It polls instead,
-//! and sleeps for a fraction of the time that it has been idle.
+//! and sleeps for a fraction of the time that it has been idle. Just after work it only yields,
+//! which is quicker, unless that has lately handed its core to a thread that did not give it back.
 
 use super::{Shared, lock};
 use crate::system;
@@ -18,6 +19,12 @@ const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(16);
 /// A sleep lasts the idle time divided by this, which so bounds the delay that it adds.
 const BACK_OFF: u32 = 8;
+/// For this long after work, the thread yields instead of sleeping.
+const EAGER_TIME: Duration = Duration::from_micros(200);
+/// A yield that takes longer than this shows that the core is crowded.
+const SLOW_YIELD: Duration = Duration::from_micros(500);
+/// For this long after that, the thread does not yield: waking from a sleep gets it a core sooner.
+const CROWDED_TIME: Duration = Duration::from_millis(200);
 /// A sleep shorter than this is not worth interrupting.
 const WORTH_WAKING: Duration = Duration::from_micros(200);
 /// The most that a round moves the clock on, apart from its sleep. Time for which the thread was
@@ -94,7 +101,7 @@ fn run(shared: &Shared, signal: &Arc<Signal>) {
     system::prefer_prompt_wakeups();
     let socket = lock(&shared.state).world.socket();
     let (mut last_round, mut last_work) = (Instant::now(), Instant::now());
-    let mut sleep = Duration::ZERO;
+    let (mut sleep, mut crowded_until) = (Duration::ZERO, last_round);
     while !signal.stop.load(Ordering::Relaxed) {
         let mut state = lock(&shared.state);
         let now = Instant::now();
@@ -104,9 +111,11 @@ fn run(shared: &Shared, signal: &Arc<Signal>) {
         if std::mem::take(&mut state.alarm.rung) || busy {
             last_work = now;
         }
-        sleep = match busy {
-            true if shared.waiting.load(Ordering::Relaxed) == 0 => Duration::ZERO,
-            _ => ((now - last_work) / BACK_OFF).clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
+        let (idle, wanted) = (now - last_work, shared.waiting.load(Ordering::Relaxed) > 0);
+        let eager = idle < EAGER_TIME && now >= crowded_until;
+        sleep = match (busy || eager) && !wanted {
+            true => Duration::ZERO,
+            false => (idle / BACK_OFF).clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
         };
         if let Some(due) = state.world.next_due().filter(|_| !busy) {
             sleep = sleep.min(due.saturating_sub(state.world.now));
@@ -122,6 +131,12 @@ fn run(shared: &Shared, signal: &Arc<Signal>) {
             if let Ok([true, _]) = rdma_sys::wait([counter, socket], Some(sleep)) {
                 // Reading sets the counter to zero; what it held does not matter.
                 let _ = (&signal.counter).read(&mut [0; 8]);
+            }
+        } else if eager && !busy {
+            let before = Instant::now();
+            thread::yield_now();
+            if before.elapsed() > SLOW_YIELD {
+                crowded_until = before + CROWDED_TIME;
             }
         }
     }
