@@ -9,6 +9,8 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 /// The oldest supported Rust, so this run checks that too.
 const RUST: &str = concat!(env!("CARGO_PKG_RUST_VERSION"), ".0");
 
+const SUITE: [&str; 4] = ["--package", "typed-rdma*", "--tests", "--no-fail-fast"];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Arguments for `cargo test`, in place of the whole suite
@@ -27,12 +29,11 @@ pub fn run(args: Args) -> Result<()> {
         &format!("rust-std-{TARGET}={RUST}"),
     ])?;
     let (cargo, rustc) = (toolchain.join("bin/cargo"), toolchain.join("bin/rustc"));
-    let selection = match args.cargo_test.is_empty() {
-        true => ["--workspace", "--exclude", "xtask", "--tests"]
-            .map(String::from)
-            .into(),
-        false => args.cargo_test,
-    };
+    let mut selection = args.cargo_test;
+    if selection.is_empty() {
+        println!("Left out: documentation examples and the development tools' own tests");
+        selection = SUITE.map(String::from).into();
+    }
     let sh = paths::shell()?;
     cmd!(sh, "{cargo} test --target {TARGET} {selection...}")
         .env("RUSTC", rustc)
