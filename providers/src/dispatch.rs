@@ -10,11 +10,8 @@ use crate::{Driver, Error};
 pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
     match info.driver {
         DriverKind::Mlx5 => crate::mlx5::open(kernel, info),
-        // .
         DriverKind::Mlx4 => crate::mlx4::open(kernel, info),
-        // .
         DriverKind::Hns => crate::hns::open(kernel, info),
-        // .
         DriverKind::Rxe => crate::rxe::open(kernel, info),
         _ => Err(Error::Unsupported(format!(
             "there is no provider for {}",
@@ -29,11 +26,8 @@ macro_rules! any_ring {
         #[repr(u8)]
         pub enum $name {
             Mlx5(crate::mlx5::$ring),
-            // .
             Mlx4(crate::mlx4::$ring),
-            // .
             Hns(crate::hns::$ring),
-            // .
             Rxe(crate::rxe::$ring),
         }
     };
@@ -62,12 +56,25 @@ macro_rules! with_ring {
     ($any:ident, $value:expr, |$ring:ident| $body:expr) => {
         match $value {
             $crate::dispatch::$any::Mlx5($ring) => $body,
-            // .
             $crate::dispatch::$any::Mlx4($ring) => $body,
-            // .
             $crate::dispatch::$any::Hns($ring) => $body,
-            // .
             $crate::dispatch::$any::Rxe($ring) => $body,
+        }
+    };
+}
+
+/// As [`with_ring`], but does nothing for rxe.
+///
+/// It is for code that is inlined into users' loops. rxe's doorbell is a system call, so it gains
+/// nothing there, and a fourth case would cost the other three a jump table.
+#[macro_export]
+macro_rules! with_card_ring {
+    ($any:ident, $value:expr, |$ring:ident| $body:expr) => {
+        match $value {
+            $crate::dispatch::$any::Mlx5($ring) => $body,
+            $crate::dispatch::$any::Mlx4($ring) => $body,
+            $crate::dispatch::$any::Hns($ring) => $body,
+            $crate::dispatch::$any::Rxe(_) => {}
         }
     };
 }

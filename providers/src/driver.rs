@@ -56,6 +56,11 @@ pub trait Driver: Send + Sync {
     /// A kernel object inside the vector must keep `domain.object`.
     fn create_address(&self, domain: &Domain, route: &Route) -> Result<AddressVector, Error>;
 
+    /// Arms a shared receive queue's limit event, for a family that adds driver data to that.
+    fn set_shared_limit(&self, queue: &Object, limit: u32) -> Result<(), Errno> {
+        self.verbs().set_srq_limit(queue, limit, &[])
+    }
+
     /// Sends a modify command, for a family that adds driver data to it.
     fn modify_queue_pair(&self, queue_pair: &Object, command: &ModifyQp) -> Result<(), Errno> {
         self.verbs().modify_qp(queue_pair, command)

@@ -112,6 +112,9 @@ pub struct Written {
 /// The hot methods are inlined into the user's code, where the operation, the flags and the
 /// number of segments are usually constants.
 pub trait SendRing {
+    /// As [`NewQueuePair::flushes_on_request`](crate::driver::NewQueuePair::flushes_on_request).
+    const FLUSHES_ON_REQUEST: bool = false;
+
     /// The device refuses inline data that does not fit in one packet.
     const INLINE_WITHIN_MTU: bool = false;
 
@@ -156,6 +159,9 @@ pub trait SendRing {
 
 /// A queue pair's own receive queue. It completes in order.
 pub trait RecvRing {
+    /// As [`NewQueuePair::flushes_on_request`](crate::driver::NewQueuePair::flushes_on_request).
+    const FLUSHES_ON_REQUEST: bool = false;
+
     /// Writes the next WQE, without letting the device see it.
     ///
     /// # Safety
@@ -172,6 +178,9 @@ pub trait RecvRing {
 
 /// A shared receive queue. It completes in any order, and a CQE names the WQE's index.
 pub trait SharedRing {
+    /// What the next [`write`](Self::write) will return. There must be room for it.
+    fn next_index(&self) -> u32;
+
     /// Writes a WQE, without letting the device see it, and returns its index.
     ///
     /// # Safety

@@ -28,6 +28,17 @@ barriers! {
 
     /// Keeps loads of a CQE and its data after the load that showed that software owns it. Else
     /// they could see the previous lap's bytes.
+    ///
+    /// rdma-core uses `lfence` on x86-64, which is not needed: rings and buffers are write-back
+    /// memory, DMA to it is cache-coherent, and loads from it are never seen out of order (Intel SDM
+    /// volume 3A, "Memory Ordering"; AMD APM volume 2, section 7.2). Linux's `dma_rmb` is likewise
+    /// only a compiler barrier there, and its mlx4 Ethernet driver reads these same CQEs with it
+    /// (`mlx4_en_process_rx_cq`).
+    #[cfg(not(feature = "lfence"))]
+    after_owner_bit: "", "dmb oshld";
+
+    /// The same, as strong as rdma-core has it.
+    #[cfg(feature = "lfence")]
     after_owner_bit: "lfence", "dmb oshld";
 
     /// Finishes loads of a CQE before the store that lets the device overwrite it.

@@ -35,18 +35,23 @@ pub unsafe fn store64(register: *mut u8, raw: u64) {
     }
 }
 
-/// Copies a 64-byte block so that the CPU can send it as one burst: eight ascending stores on
-/// x86-64, and one vector store on aarch64.
+/// Copies a 64-byte block so that the CPU can send it as one burst: four ascending vector stores on
+/// x86-64, which the write-combining buffer merges, and one on aarch64.
 ///
 /// # Safety
-/// `register` is mapped for writing 64 bytes, `block` is readable for 64, and both are 8-byte
-/// aligned.
+/// `register` is mapped for writing 64 bytes and 16-byte aligned, and `block` is readable for 64.
 #[inline(always)]
 pub unsafe fn copy64(register: *mut u8, block: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    for offset in [0, 8, 16, 24, 32, 40, 48, 56] {
+    for index in 0..4 {
+        use std::arch::x86_64::__m128i;
         // SAFETY: the caller vouches for both ranges.
-        unsafe { store64(register.add(offset), block.add(offset).cast::<u64>().read()) };
+        unsafe {
+            register
+                .cast::<__m128i>()
+                .add(index)
+                .write_volatile(block.cast::<__m128i>().add(index).read_unaligned())
+        };
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: the caller vouches for both ranges.

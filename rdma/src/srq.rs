@@ -11,7 +11,8 @@ use crate::domain::ProtectionDomain;
 use crate::error::{Error, Refused, Result, check_range};
 use crate::qp::{QueuePairId, RecvCaps};
 use crate::queue::prefixes::Prefixes;
-use crate::queue::shared::{SharedReceiver, SharedSlots};
+use crate::queue::shared::SharedSlots;
+use crate::queue::shared_receiver::SharedReceiver;
 use crate::request::local::Scope;
 use crate::request::{OwnedSink, PostError, post_each};
 use crate::transport::{CanShareReceives, Transport};
@@ -82,7 +83,7 @@ impl ProtectionDomain {
             .map_err(|error| context.explain(operation, error))?;
         new.object.keep(self.domain().object.clone());
         let prefixes = T::IS_DATAGRAM
-            .then(|| Prefixes::new(self, caps.depth as usize))
+            .then(|| Prefixes::new(self, new.indices as usize))
             .transpose()?;
         let sizes = (caps.depth, caps.segments, new.indices);
         let slots = Arc::new(SharedSlots::new(
@@ -158,8 +159,8 @@ impl<T: Transport> SharedReceiveQueue<T> {
         let armed = slots
             .domain
             .context()
-            .verbs()
-            .set_srq_limit(&slots.object, limit);
+            .driver
+            .set_shared_limit(&slots.object, limit);
         armed.map_err(|errno| Error::kernel("set a shared receive queue's limit", errno))
     }
 

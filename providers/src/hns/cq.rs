@@ -168,7 +168,7 @@ impl CompletionRing for CompletionQueue {
         quick(unsafe { cqe.0.cast::<Words>().as_ref() })
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn decode(&self, cqe: Cqe) -> Option<Entry> {
         // SAFETY: as above, and the tail is the rest of the slot.
         let (words, tail) = unsafe { (cqe.0.cast::<Words>().as_ref(), cqe.0.add(cqe::BYTES)) };

@@ -34,7 +34,7 @@ pub(super) fn quick(words: &Words) -> Quick {
 }
 
 /// `capacity` bytes at `tail` follow the words in their slot.
-#[inline]
+#[inline(always)]
 pub(super) fn decode(words: &Words, tail: NonNull<u8>, capacity: u32) -> Entry {
     let side = match cqe::IS_RECEIVE.get(words) {
         0 => Side::Send,
@@ -67,7 +67,7 @@ pub(super) fn decode(words: &Words, tail: NonNull<u8>, capacity: u32) -> Entry {
 }
 
 /// `None` if the opcode is unknown.
-#[inline]
+#[inline(always)]
 fn arrival(words: &Words, tail: Scattered) -> Option<Success> {
     let immediate = Some(cqe::IMMEDIATE.get(words));
     let (immediate, is_write) = match cqe::OPCODE.get(words) {

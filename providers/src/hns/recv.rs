@@ -122,6 +122,8 @@ pub struct RecvQueue {
 }
 
 impl RecvRing for RecvQueue {
+    const FLUSHES_ON_REQUEST: bool = true;
+
     #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) {
         let number = self.producer.count;

@@ -73,15 +73,20 @@ pub(super) fn create(context: &Context, spec: &SharedSpec<'_>) -> Result<NewShar
 
 impl SharedRing for SharedQueue {
     #[inline(always)]
-    unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
+    fn next_index(&self) -> u32 {
         let mut word = self.first_free;
         while self.free[word] == 0 {
             word += 1;
         }
-        let bits = self.free[word];
-        self.free[word] = bits & (bits - 1);
-        self.first_free = word;
-        let index = word as u32 * u64::BITS + bits.trailing_zeros();
+        word as u32 * u64::BITS + self.free[word].trailing_zeros()
+    }
+
+    #[inline(always)]
+    unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
+        let index = self.next_index();
+        self.first_free = (index / u64::BITS) as usize;
+        let bits = &mut self.free[self.first_free];
+        *bits &= *bits - 1;
 
         let position = u32::from(self.producer.count) & self.wqes.mask;
         self.producer.count = self.producer.count.wrapping_add(1);

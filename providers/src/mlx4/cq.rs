@@ -56,6 +56,7 @@ impl CompletionQueue {
         (queue, Box::new(probe))
     }
 
+    #[inline(always)]
     fn received(&self, entry: &CompletionEntry, queue: u32, opcode: u8) -> Success {
         let is_write = opcode == cqe::RECEIVED_WRITE_IMMEDIATE;
         let has_immediate = is_write || opcode == cqe::RECEIVED_SEND_IMMEDIATE;
@@ -112,7 +113,7 @@ impl CompletionRing for CompletionQueue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn decode(&self, cqe: Cqe) -> Option<Entry> {
         // SAFETY: the device leaves a peeked entry alone until `advance`.
         let entry = unsafe { cqe.0.cast::<CompletionEntry>().as_ref() };

@@ -63,6 +63,11 @@ impl SharedQueue {
 
 impl SharedRing for SharedQueue {
     #[inline(always)]
+    fn next_index(&self) -> u32 {
+        self.first_free
+    }
+
+    #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
         let index = self.first_free;
         let link = self.wqe(index);

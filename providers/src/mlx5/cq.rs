@@ -115,7 +115,7 @@ impl Slots {
         Ok(slots)
     }
 
-    #[inline]
+    #[inline(always)]
     fn descriptor(&self, position: u32) -> NonNull<u8> {
         let end = ((position & (self.count - 1)) as usize + 1) * self.stride;
         // SAFETY: the slot is in the pages.
@@ -180,7 +180,7 @@ impl CompletionRing for CompletionQueue {
         unsafe { self.format.quick(cqe) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn decode(&self, cqe: Cqe) -> Option<Entry> {
         // SAFETY: as above, and the format is this ring's.
         unsafe { self.format.decode(cqe) }

@@ -69,7 +69,7 @@ impl Format {
 
     /// # Safety
     /// `cqe` points to the descriptor of a slot of this format, which does not change meanwhile.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn decode(&self, cqe: Cqe) -> Option<Entry> {
         // SAFETY: passed on to the caller.
         let (descriptor, queue) = unsafe { (cqe.0.cast::<Descriptor>().as_ref(), self.queue(cqe)) };
@@ -112,7 +112,7 @@ impl Format {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn received(&self, descriptor: &Descriptor, scattered: Option<Scattered>) -> Success {
         let kind = descriptor.mark & kind::MASK;
         let is_write = kind == kind::WRITE_IMMEDIATE;
@@ -130,7 +130,7 @@ impl Format {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn datagram(&self, descriptor: &Descriptor) -> Datagram {
         let flags = (descriptor.origin.get() >> origin::SHIFT) as u8;
         let common = Datagram {
@@ -162,7 +162,7 @@ impl Format {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn sent(descriptor: &Descriptor, scattered: Option<Scattered>) -> Success {
     let [opcode, ..] = descriptor.queue_pair.get().to_be_bytes();
     let length = match opcode {

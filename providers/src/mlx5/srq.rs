@@ -161,6 +161,11 @@ impl SharedQueue {
 
 impl SharedRing for SharedQueue {
     #[inline(always)]
+    fn next_index(&self) -> u32 {
+        self.head
+    }
+
+    #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
         let index = self.head;
         self.head = if index == self.tail {

@@ -156,6 +156,11 @@ impl Driver for Rxe {
         })
     }
 
+    fn set_shared_limit(&self, queue: &Object, limit: u32) -> Result<(), Errno> {
+        // Only a resize uses the address that follows the command, but the kernel insists on one.
+        self.verbs.set_srq_limit(queue, limit, 0_u64.as_bytes())
+    }
+
     fn modify_queue_pair(&self, queue_pair: &Object, command: &ModifyQp) -> Result<(), Errno> {
         self.verbs.modify_qp(queue_pair, command)?;
         // Linux 6.12 notes where its requester resumes before it discards the outstanding sends,

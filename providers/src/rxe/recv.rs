@@ -44,6 +44,8 @@ impl RecvQueue {
 }
 
 impl RecvRing for RecvQueue {
+    const FLUSHES_ON_REQUEST: bool = true;
+
     #[inline]
     unsafe fn write(&mut self, segments: &[Segment]) {
         // SAFETY: the conditions are the same.
@@ -80,6 +82,14 @@ impl SharedQueue {
 }
 
 impl SharedRing for SharedQueue {
+    #[inline(always)]
+    fn next_index(&self) -> u32 {
+        *self
+            .unused
+            .last()
+            .expect("the caller leaves a receive free")
+    }
+
     unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
         let index = self.unused.pop().expect("the caller leaves a receive free");
         // SAFETY: the ring holds no more WQEs than there are outstanding receives.

@@ -83,6 +83,8 @@ impl SendQueue {
 }
 
 impl SendRing for SendQueue {
+    const FLUSHES_ON_REQUEST: bool = true;
+
     #[inline]
     fn next_counter(&self) -> u16 {
         self.counter

@@ -151,7 +151,12 @@ impl Verbs {
     }
 
     /// Asks for one event when fewer than `srq_limit` receives are left.
-    pub fn set_srq_limit(&self, srq: &Object, srq_limit: u32) -> Result<(), Errno> {
+    pub fn set_srq_limit(
+        &self,
+        srq: &Object,
+        srq_limit: u32,
+        driver_request: &[u8],
+    ) -> Result<(), Errno> {
         srq.with_handle(|srq_handle| {
             let attr_mask = srq_attr_mask::LIMIT;
             let request = abi::ModifySrq {
@@ -160,7 +165,11 @@ impl Verbs {
                 max_wr: 0,
                 srq_limit,
             };
-            self.transport.write(command::MODIFY_SRQ, &request)
+            // SAFETY: no driver follows an address unless the mask asks for a resize.
+            unsafe {
+                self.transport
+                    .write_with(command::MODIFY_SRQ, &request, driver_request, &mut [])
+            }
         })
     }
 

@@ -41,20 +41,21 @@ pub struct Completion {
 
 /// What a request was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Kind {
     Send,
     Write,
     Read,
     CompareSwap,
     FetchAdd,
-    /// Posted by `flush`; the user never sees its completion.
-    Flush,
     /// On a connection, into at most one buffer.
     Receive,
     /// Any other receive.
     ReceiveInFull,
     /// A receive that a WRITE with immediate consumed.
     WriteArrived,
+    /// Posted by `flush`; the user never sees its completion. No other kind has this bit.
+    Flush = 0x80,
 }
 
 /// What a successful request did.
@@ -171,10 +172,11 @@ impl Completion {
 
     /// Takes the request's first buffer, and drops any others.
     #[inline]
-    pub fn into_buffer(mut self) -> Option<Buffer> {
-        self.buffers.next()
+    pub fn into_buffer(self) -> Option<Buffer> {
+        self.buffers.into_first()
     }
 
+    #[cold]
     pub(crate) fn fail(&mut self, failure: Failure) {
         self.failure = Some(failure);
         if !matches!(self.kind, Kind::Send | Kind::Write) {

@@ -1,5 +1,6 @@
 //! Completion queues.
 
+mod arrival;
 mod consumer;
 mod in_full;
 mod table;

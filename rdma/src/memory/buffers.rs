@@ -64,6 +64,24 @@ impl Buffers {
         link
     }
 
+    /// Drops any others.
+    #[inline(always)]
+    pub(crate) fn into_first(self) -> Option<Buffer> {
+        #[cold]
+        #[inline(never)]
+        fn alone(mut first: Buffer) -> Buffer {
+            *first.next_mut() = None;
+            first
+        }
+        self.first.map(|first| {
+            if first.next().is_some() {
+                alone(first)
+            } else {
+                first
+            }
+        })
+    }
+
     #[inline]
     pub(crate) fn first_mut(&mut self) -> Option<&mut Buffer> {
         self.first.as_mut()
@@ -90,6 +108,7 @@ impl Buffers {
     }
 
     /// Sets the lengths as a message of `length` bytes leaves them.
+    #[inline]
     pub(crate) fn fill(&mut self, mut length: usize) {
         self.each(|buffer| length -= buffer.fill(length));
     }

@@ -3,11 +3,10 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-
-use rdma_providers::work::Written;
+use std::mem::ManuallyDrop;
 
 use crate::mtu::{Mtu, Negotiated};
-use crate::queue::sender::{Place, Sender};
+use crate::queue::send::{Chain, Sender};
 use crate::request::plan::Split;
 use crate::request::{PostError, Request};
 use crate::transport::Transport;
@@ -30,14 +29,11 @@ use crate::transport::Transport;
 /// ```
 pub struct Batch<'q, T: Transport, M: Mtu = Negotiated> {
     sender: &'q mut Sender,
-    /// The ring's unfinished WQE.
-    last: Option<Written>,
-    signal_last: bool,
-    posted: usize,
+    chain: Chain,
     marker: PhantomData<(T, M)>,
 }
 
-// SAFETY: `last` points into the ring that `sender` borrows, which is `Send` and `Sync`.
+// SAFETY: the chain points into the rings that `sender` borrows, which is `Send` and `Sync`.
 unsafe impl<T: Transport, M: Mtu> Send for Batch<'_, T, M> {}
 // SAFETY: as above.
 unsafe impl<T: Transport, M: Mtu> Sync for Batch<'_, T, M> {}
@@ -46,10 +42,8 @@ impl<'q, T: Transport, M: Mtu> Batch<'q, T, M> {
     #[inline(always)]
     pub(super) fn new(sender: &'q mut Sender) -> Self {
         Self {
+            chain: sender.start_chain(),
             sender,
-            last: None,
-            signal_last: false,
-            posted: 0,
             marker: PhantomData,
         }
     }
@@ -62,39 +56,49 @@ impl<'q, T: Transport, M: Mtu> Batch<'q, T, M> {
     pub fn post<Q: Request<T>>(&mut self, request: Q) -> Result<(), PostError> {
         const { assert_fits::<Q, M>() };
         let (plan, local) = request.split();
-        // SAFETY: `last` is the ring's unfinished WQE, and `Q` suits the transport.
-        match unsafe { self.sender.post(plan, local, Place::Batched(self.last)) } {
-            Ok(written) => {
-                self.last = Some(written);
-                self.signal_last = plan.options.signaled.is_none();
-                self.posted += 1;
-                Ok(())
-            }
-            Err(error) => Err(error.after(self.posted)),
+        // SAFETY: the chain is the borrowed sender's, and `Q` suits the transport.
+        unsafe { self.sender.post_next(&mut self.chain, plan, local) }
+    }
+
+    /// Adds each request, at a lower cost than one by one.
+    ///
+    /// # Errors
+    /// It stops at the first that is refused. Pass the iterator by `&mut` to keep the rest.
+    #[inline(always)]
+    pub fn post_all<Q: Request<T>>(
+        &mut self,
+        requests: impl IntoIterator<Item = Q>,
+    ) -> Result<(), PostError> {
+        const { assert_fits::<Q, M>() };
+        // SAFETY: the chain is the borrowed sender's, and `Q` suits the transport.
+        unsafe {
+            self.sender
+                .post_all(&mut self.chain, requests.into_iter().map(Q::split))
         }
     }
 
     /// Rings the doorbell, and says how many requests were posted.
     #[inline(always)]
     pub fn submit(self) -> usize {
-        self.posted
+        let this = &mut *ManuallyDrop::new(self);
+        // SAFETY: the chain is the borrowed sender's, and is not dropped.
+        unsafe { this.sender.submit(&this.chain) };
+        this.chain.posted()
     }
 }
 
 impl<T: Transport, M: Mtu> Drop for Batch<'_, T, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(last) = self.last {
-            // SAFETY: it is what the latest post returned.
-            unsafe { self.sender.submit(last, self.signal_last, self.posted == 1) };
-        }
+        // SAFETY: the chain is the borrowed sender's, and this is its last use.
+        unsafe { self.sender.submit_out_of_line(&self.chain) };
     }
 }
 
 impl<T: Transport, M: Mtu> fmt::Debug for Batch<'_, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batch")
-            .field("posted", &self.posted)
+            .field("posted", &self.chain.posted())
             .finish_non_exhaustive()
     }
 }
@@ -107,8 +111,8 @@ pub(super) fn post_alone<T: Transport, M: Mtu, Q: Request<T>>(
 ) -> Result<(), PostError> {
     const { assert_fits::<Q, M>() };
     let (plan, local) = request.split();
-    // SAFETY: the request is alone, and `Q` suits the transport.
-    unsafe { sender.post(plan, local, Place::Alone) }.map(drop)
+    // SAFETY: `Q` suits the transport.
+    unsafe { sender.post(plan, local) }
 }
 
 const fn assert_fits<Q: Split, M: Mtu>() {

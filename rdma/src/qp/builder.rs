@@ -20,7 +20,7 @@ use crate::queue::ledger::Ledger;
 use crate::queue::pair::Pair;
 use crate::queue::prefixes::Prefixes;
 use crate::queue::receiver::Receiver;
-use crate::queue::sender::Sender;
+use crate::queue::send::Sender;
 use crate::queue::shared::SharedSlots;
 use crate::request::local::Scope;
 use crate::srq::SharedReceiveQueueHandle;
@@ -343,9 +343,7 @@ impl Wishes {
         let read_segments = send.segments.min(limits.max_read_segments.max(1));
         Ok(Box::new(Core {
             memberships: [join(send_cq, Side::Send), join(recv_cq, Side::Receive)],
-            receiver: new
-                .recv
-                .map(|ring| Receiver::new(ring, pair.clone(), scope)),
+            receiver: Receiver::new(new.recv, pair.clone(), scope),
             sender: Sender::new(
                 new.send,
                 pair,

@@ -16,15 +16,14 @@ use crate::memory::{Attachable, Attached, Attachment};
 use crate::queue::inbox::{Room, Ticket};
 use crate::queue::pair::Pair;
 use crate::queue::receiver::Receiver;
-use crate::queue::sender::Sender;
+use crate::queue::send::Sender;
 use crate::request::{PostError, Sink, post_each};
 use crate::transport::{Transport, name_of};
 use crate::util::lock;
 
 pub(crate) struct Core {
     pub sender: Sender,
-    /// `None` with a shared receive queue.
-    pub receiver: Option<Receiver>,
+    pub receiver: Receiver,
     /// The last state asked for.
     pub stage: Stage,
     /// From Init until the next reset.
@@ -50,7 +49,7 @@ pub(crate) struct Membership {
 impl Core {
     #[inline(always)]
     pub fn pair(&self) -> &Arc<Pair> {
-        &self.sender.pair
+        self.sender.pair()
     }
 
     pub fn sides(&self) -> impl Iterator<Item = (Side, &Membership)> {
@@ -60,17 +59,12 @@ impl Core {
     }
 
     #[inline(always)]
-    fn receiver(&mut self) -> &mut Receiver {
-        self.receiver.as_mut().expect("`HasOwnRq` holds")
-    }
-
-    #[inline(always)]
     pub fn post_recv<T: Transport, P: Sink>(
         &mut self,
         into: P,
         token: u64,
     ) -> Result<(), PostError> {
-        self.receiver().post(into, token, T::IS_DATAGRAM, true)
+        self.receiver.post(into, token, T::IS_DATAGRAM, true)
     }
 
     #[inline(always)]
@@ -81,7 +75,7 @@ impl Core {
         let post = |receiver: &mut Receiver, (into, token)| {
             receiver.post(into, token, T::IS_DATAGRAM, false)
         };
-        post_each(self.receiver(), receives, post, Receiver::ring)
+        post_each(&mut self.receiver, receives, post, Receiver::ring)
     }
 
     pub fn attach<M: Attachable>(&mut self, region: &M) -> Result<Attached<M>> {

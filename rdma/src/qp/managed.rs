@@ -45,7 +45,7 @@ impl Core {
         });
         Ok(Offer {
             queue_pair: self.number,
-            has_shared_receives: self.receiver.is_none(),
+            has_shared_receives: self.pair().shared.is_some(),
             reads_served,
             reads_issued,
             retries: retries.retries,

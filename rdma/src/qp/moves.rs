@@ -210,9 +210,7 @@ impl Core {
             *health = Health::default();
         }
         self.sender.reset();
-        if let Some(receiver) = &mut self.receiver {
-            receiver.reset();
-        }
+        self.receiver.reset();
         (self.stage, self.link, self.lifeline) = (Stage::Reset, None, None);
         Ok(())
     }

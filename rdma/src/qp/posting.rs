@@ -23,6 +23,25 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
         post_alone::<T, S::Mtu, Q>(&mut self.core.sender, request)
     }
 
+    /// Posts each request, rings the doorbell once, and says how many there were. For requests of
+    /// different types, use a [`batch`](Self::batch).
+    ///
+    /// # Errors
+    /// It stops at the first that is refused; [`PostError::posted`] counts those before it. Pass
+    /// the iterator by `&mut` to keep the rest.
+    #[inline(always)]
+    pub fn post_batch<Q: Request<T>>(
+        &mut self,
+        requests: impl IntoIterator<Item = Q>,
+    ) -> Result<usize, PostError>
+    where
+        S: CanSend,
+    {
+        let mut batch = self.batch();
+        batch.post_all(requests)?;
+        Ok(batch.submit())
+    }
+
     /// Starts a [`Batch`]: several requests with one doorbell and, by default, one CQE.
     #[inline(always)]
     pub fn batch(&mut self) -> Batch<'_, T, S::Mtu>

@@ -9,44 +9,38 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use rdma_sys::dma;
 
-use crate::completion::{Completion, Kind};
-use crate::memory::Buffers;
-use crate::qp::QueuePairId;
+use super::slot::CounterMask;
+pub(crate) use super::slot::Slot;
+use crate::request::PostErrorKind;
 
-/// One outstanding request.
-pub(crate) struct Slot {
-    pub token: u64,
-    pub buffers: Buffers,
-    /// How many bytes the device may write; 0 for SEND and WRITE.
-    pub length: u32,
-    /// What the request's CQE will carry, on a send queue.
-    pub counter: u16,
-    pub kind: Kind,
+/// Vacant slots from the head on, which the producer may fill with no look at the consumer.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    next: *mut Slot,
+    end: *mut Slot,
 }
 
-static_assertions::assert_eq_size!(Slot, [u64; 3]);
+// SAFETY: only a ledger's producer has one, and uses it only through `&mut` with that ledger.
+unsafe impl Send for Window {}
+// SAFETY: as above.
+unsafe impl Sync for Window {}
 
-impl Slot {
-    /// Its completion, as a plain success.
+impl Window {
+    pub const CLOSED: Self = Self {
+        next: std::ptr::null_mut(),
+        end: std::ptr::null_mut(),
+    };
+
     #[inline(always)]
-    pub fn complete(self, queue_pair: QueuePairId) -> Completion {
-        let Self {
-            token,
-            buffers,
-            length,
-            kind,
-            ..
-        } = self;
-        Completion {
-            token,
-            queue_pair,
-            buffers,
-            kind,
-            length,
-            immediate: None,
-            failure: None,
-            datagram: None,
-        }
+    pub fn is_closed(&self) -> bool {
+        self.next == self.end
+    }
+
+    /// It stays closed if the ledger is full.
+    #[cold]
+    #[inline(never)]
+    pub fn reopen(&mut self, ledger: &Ledger) {
+        *self = ledger.window(u64::MAX);
     }
 }
 
@@ -59,7 +53,7 @@ pub struct Target {
 
 type Cells<T> = Box<[UnsafeCell<MaybeUninit<T>>]>;
 
-pub(super) fn cells<T>(count: usize) -> Cells<T> {
+fn cells<T>(count: usize) -> Cells<T> {
     std::iter::repeat_with(|| UnsafeCell::new(MaybeUninit::uninit()))
         .take(count)
         .collect()
@@ -77,7 +71,7 @@ pub(crate) struct Ledger {
     /// Resets whose notice the consumer has yet to reach.
     pending_resets: AtomicU32,
     pub segments: u16,
-    pub counter_mask: u16,
+    pub counter_mask: CounterMask,
     /// The device may leave a payload for the CPU to copy.
     pub scatters: bool,
     /// `segments` to a slot. Only attached ranges need it, so the first of those allocates it.
@@ -102,7 +96,7 @@ impl Ledger {
             origin: AtomicU64::new(0),
             pending_resets: AtomicU32::new(0),
             segments: segments as u16,
-            counter_mask,
+            counter_mask: CounterMask::new(counter_mask),
             scatters,
             targets: OnceLock::new(),
         }
@@ -138,17 +132,44 @@ impl Ledger {
     #[inline(always)]
     fn cell(&self, number: u64) -> *mut Slot {
         // SAFETY: the mask is one less than the number of slots.
-        unsafe { self.slots.get_unchecked(self.index(number)) }
-            .get()
-            .cast()
+        UnsafeCell::raw_get(unsafe { self.slots.as_ptr().add(self.index(number)) }).cast()
+    }
+
+    pub fn check_room(&self) -> Result<(), PostErrorKind> {
+        if self.room() == 0 {
+            Err(PostErrorKind::QueueFull {
+                depth: self.depth as usize,
+            })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Up to `most` vacant slots; at least one unless it is full.
+    #[inline(always)]
+    pub fn window(&self, most: u64) -> Window {
+        let head = self.head();
+        let before_wrap = (!head & self.mask) + 1;
+        let count = (self.depth - (head - self.tail()))
+            .min(before_wrap)
+            .min(most);
+        let next = self.cell(head);
+        Window {
+            next,
+            end: next.wrapping_add(count as usize),
+        }
     }
 
     /// # Safety
-    /// The caller is the producer, `head` is the head, and fewer than `depth` are outstanding.
+    /// The caller is the producer, `head` is the head, and `window` is open and has been given
+    /// every slot since this ledger made it.
     #[inline(always)]
-    pub unsafe fn push(&self, head: u64, slot: Slot) {
+    pub unsafe fn push(&self, window: &mut Window, head: u64, slot: Slot) {
+        let vacant = window.next;
+        debug_assert!(!window.is_closed() && vacant == self.cell(head) && head == self.head());
+        window.next = vacant.wrapping_add(1);
         // SAFETY: the slot is vacant, so the consumer does not look at it.
-        unsafe { self.cell(head).write(slot) };
+        unsafe { vacant.write(slot) };
         self.head.store(head + 1, Ordering::Release);
     }
 
@@ -191,15 +212,18 @@ impl Ledger {
     }
 
     /// Whether the CQEs now being consumed predate a reset.
+    #[inline]
     pub fn is_stale(&self) -> bool {
         self.pending_resets.load(Ordering::Acquire) != 0
     }
 
+    #[inline]
     pub fn origin(&self) -> u64 {
         self.origin.load(Ordering::Acquire)
     }
 
     /// The end of the requests that the CQE now being consumed can be for.
+    #[inline]
     pub fn limit(&self) -> u64 {
         // The head first: if it counts a request posted after a reset, that reset is seen too.
         let head = self.head();
@@ -213,9 +237,11 @@ impl Ledger {
     #[inline]
     pub unsafe fn find(&self, limit: u64, counter: u16) -> Option<u64> {
         let tail = self.tail();
-        // SAFETY: it is asked only about numbers from `tail` to `limit`.
-        let distance =
-            |number| counter.wrapping_sub(unsafe { self.peek(number) }.counter) & self.counter_mask;
+        let distance = |number| {
+            // SAFETY: it is asked only about numbers from `tail` to `limit`.
+            let slot = unsafe { self.peek(number) };
+            counter.wrapping_sub(slot.counter()) & self.counter_mask.bits()
+        };
         if tail >= limit {
             return None;
         }

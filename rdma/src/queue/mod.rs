@@ -9,5 +9,7 @@ pub(crate) mod ledger;
 pub(crate) mod pair;
 pub(crate) mod prefixes;
 pub(crate) mod receiver;
-pub(crate) mod sender;
+pub(crate) mod send;
 pub(crate) mod shared;
+pub(crate) mod shared_receiver;
+pub(crate) mod slot;

@@ -5,32 +5,40 @@ use std::sync::Arc;
 
 use rdma_providers::completion::Side;
 use rdma_providers::dispatch::AnyRecvRing;
-use rdma_providers::with_ring;
-use rdma_providers::work::{MAX_SEGMENT_LENGTH, RecvRing, Segment};
+use rdma_providers::work::{RecvRing, Segment};
+use rdma_providers::{with_card_ring, with_ring};
 
-use super::ledger::{Slot, Target};
+use super::ledger::{Slot, Target, Window};
 use super::pair::Pair;
-use super::sender::check_room;
 use crate::completion::Kind;
 use crate::request::PostError;
 use crate::request::local::{Extent, List, Local, Scope};
 
 pub(crate) struct Receiver {
-    ring: AnyRecvRing,
+    /// `None` with a shared receive queue. The ledger then has no room.
+    ring: Option<AnyRecvRing>,
+    window: Window,
     pair: Arc<Pair>,
     scope: Scope,
 }
 
 impl Receiver {
-    pub fn new(ring: AnyRecvRing, pair: Arc<Pair>, scope: Scope) -> Self {
-        Self { ring, pair, scope }
+    pub fn new(ring: Option<AnyRecvRing>, pair: Arc<Pair>, scope: Scope) -> Self {
+        Self {
+            ring,
+            window: Window::CLOSED,
+            pair,
+            scope,
+        }
     }
 
     pub fn reset(&mut self) {
-        with_ring!(AnyRecvRing, &mut self.ring, |ring| ring.reset());
+        if let Some(ring) = &mut self.ring {
+            with_ring!(AnyRecvRing, ring, |ring| ring.reset());
+        }
     }
 
-    /// `datagram` says whether the queue pair has prefixes. Without `ring`, [`ring`](Self::ring)
+    /// `datagram` says whether the queue pair has prefixes. Without `ring_now`, [`ring`](Self::ring)
     /// must follow.
     #[inline(always)]
     pub fn post<L: Local>(
@@ -38,51 +46,50 @@ impl Receiver {
         local: L,
         token: u64,
         datagram: bool,
-        ring: bool,
+        ring_now: bool,
     ) -> Result<(), PostError> {
-        let ledger = &self.pair.recv;
-        let head = ledger.head();
-        if head - ledger.tail() < ledger.depth
-            && let Some(piece) = local.single(&self.scope, Extent::Capacity)
-            && piece.length.wrapping_sub(1) < MAX_SEGMENT_LENGTH as usize
-            && (piece.data.is_some() || !ledger.scatters)
-        {
-            let length = piece.length as u32;
-            local.mark(Side::Receive, head);
-            if L::IS_RANGES
-                && let Some(data) = piece.data
-            {
-                // SAFETY: this is the producer, and there is room.
-                unsafe { ledger.set_targets(head, &[Target { data, length }]) };
-            }
-            let buffers = local.into_buffers();
-            // SAFETY: there is room, every ring takes one segment and the prefix, and the slot or an
-            // attachment keeps the memory.
-            unsafe {
-                if datagram && let Some(prefixes) = &self.pair.prefixes {
-                    let segments = [prefixes.segment(ledger.index(head)), piece.segment(length)];
-                    let slot = Slot {
-                        token,
-                        buffers,
-                        length,
-                        counter: 0,
-                        kind: Kind::ReceiveInFull,
-                    };
-                    self.emit(&segments, slot, head, ring);
-                } else {
-                    let slot = Slot {
-                        token,
-                        buffers,
-                        length,
-                        counter: 0,
-                        kind: Kind::Receive,
-                    };
-                    self.emit(&[piece.segment(length)], slot, head, ring);
-                }
-            }
-            return Ok(());
+        let (pair, ledger) = (&*self.pair, &self.pair.recv);
+        if self.window.is_closed() {
+            self.window.reopen(ledger);
         }
-        self.post_in_full(local, token, ring)
+        if !self.window.is_closed()
+            && let Some((piece, length)) = local.single_receive(&self.scope)
+            && (piece.data.is_some() || !ledger.scatters)
+            && let Some(ring) = &mut self.ring
+        {
+            // SAFETY: the window is open, every ring takes one segment and the prefix, and the slot
+            // or an attachment keeps the memory.
+            with_card_ring!(AnyRecvRing, ring, |ring| unsafe {
+                let head = ledger.head();
+                local.mark(Side::Receive, head);
+                if L::IS_RANGES
+                    && let Some(data) = piece.data
+                {
+                    ledger.set_targets(head, &[Target { data, length }]);
+                }
+                let kind = if datagram {
+                    Kind::ReceiveInFull
+                } else {
+                    Kind::Receive
+                };
+                ledger.push(
+                    &mut self.window,
+                    head,
+                    Slot::new(token, local.into_buffers(), kind, length),
+                );
+                match &pair.prefixes {
+                    Some(prefixes) if datagram => emit(
+                        ring,
+                        pair,
+                        &[prefixes.segment(ledger.index(head)), piece.segment(length)],
+                        ring_now,
+                    ),
+                    _ => emit(ring, pair, &[piece.segment(length)], ring_now),
+                }
+                return Ok(());
+            });
+        }
+        self.post_in_full(local, token, ring_now)
     }
 
     #[cold]
@@ -91,61 +98,65 @@ impl Receiver {
         &mut self,
         mut local: L,
         token: u64,
-        ring: bool,
+        ring_now: bool,
     ) -> Result<(), PostError> {
-        let ledger = &self.pair.recv;
+        let (pair, ledger) = (&*self.pair, &self.pair.recv);
         let head = ledger.head();
         let mut list = List::new(self.scope, Extent::Capacity, ledger.scatters);
-        if let Some(prefixes) = &self.pair.prefixes {
+        if let Some(prefixes) = &pair.prefixes {
             list.start_with(prefixes.segment(ledger.index(head)));
         }
         let checked = local
             .gather(&mut list)
-            .and_then(|()| list.check_receive(ledger.segments.into()))
-            .and_then(|length| check_room(ledger).map(|()| length));
-        match checked {
-            Err(kind) => Err(PostError::new(kind, token, local.into_buffers())),
-            Ok(length) => {
-                local.mark(Side::Receive, head);
-                let buffers = local.into_buffers();
-                let slot = Slot {
-                    token,
-                    buffers,
-                    length,
-                    counter: 0,
-                    kind: Kind::ReceiveInFull,
-                };
-                // SAFETY: this is the producer, the checks passed, and the slot or an attachment
-                // keeps the memory.
-                unsafe {
-                    ledger.set_targets(head, list.targets());
-                    self.emit(list.segments(), slot, head, ring);
-                }
-                Ok(())
-            }
+            .and_then(|()| list.check_receive(ledger.segments.into()));
+        let length = match checked.and_then(|length| ledger.check_room().map(|()| length)) {
+            Ok(length) => length,
+            Err(kind) => return Err(PostError::new(kind, token, local.into_buffers())),
+        };
+        let ring = self.ring.as_mut().expect("the ledger has room");
+        local.mark(Side::Receive, head);
+        self.window = ledger.window(1);
+        // SAFETY: this is the producer, the checks passed, and the slot or an attachment keeps the
+        // memory.
+        unsafe {
+            ledger.set_targets(head, list.targets());
+            ledger.push(
+                &mut self.window,
+                head,
+                Slot::new(token, local.into_buffers(), Kind::ReceiveInFull, length),
+            );
+            with_ring!(AnyRecvRing, ring, |ring| emit(
+                ring,
+                pair,
+                list.segments(),
+                ring_now
+            ));
         }
-    }
-
-    /// # Safety
-    /// `head` is the head, there is room, and the segments are within the limit and are kept until
-    /// the slot is taken.
-    #[inline(always)]
-    unsafe fn emit(&mut self, segments: &[Segment], slot: Slot, head: u64, ring_now: bool) {
-        let pair = &*self.pair;
-        // SAFETY: the caller vouches for it, and `&mut self` makes this the producer. The slot is
-        // published before the device can see the WQE.
-        with_ring!(AnyRecvRing, &mut self.ring, |ring| unsafe {
-            ring.write(segments);
-            pair.recv.push(head, slot);
-            if ring_now {
-                ring.ring();
-                pair.after_post();
-            }
-        });
+        Ok(())
     }
 
     pub fn ring(&mut self) {
-        with_ring!(AnyRecvRing, &mut self.ring, |ring| ring.ring());
-        self.pair.after_post();
+        if let Some(ring) = &mut self.ring {
+            with_ring!(AnyRecvRing, ring, |ring| ring_doorbell(ring, &self.pair));
+        }
+    }
+}
+
+/// # Safety
+/// The segments are within the limit, and are kept by the slot that was just pushed.
+#[inline(always)]
+unsafe fn emit(ring: &mut impl RecvRing, pair: &Pair, segments: &[Segment], ring_now: bool) {
+    // SAFETY: the ledger had room, so the ring has; the caller vouches for the rest.
+    unsafe { ring.write(segments) };
+    if ring_now {
+        ring_doorbell(ring, pair);
+    }
+}
+
+#[inline(always)]
+fn ring_doorbell<R: RecvRing>(ring: &mut R, pair: &Pair) {
+    ring.ring();
+    if R::FLUSHES_ON_REQUEST {
+        pair.after_post();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 
+use arrayvec::ArrayVec;
 use rdma_providers::completion::Side;
 use rdma_providers::work::{MAX_SEGMENT_LENGTH, MAX_SEGMENTS, Segment};
 
@@ -102,6 +103,14 @@ pub trait Local: Sealed + Sized {
         None
     }
 
+    /// Its one piece and that piece's capacity, if a receive can take it as one segment.
+    #[inline(always)]
+    fn single_receive(&self, scope: &Scope) -> Option<(Piece, u32)> {
+        let piece = self.single(scope, Extent::Capacity)?;
+        (piece.length.wrapping_sub(1) < MAX_SEGMENT_LENGTH as usize)
+            .then_some((piece, piece.length as u32))
+    }
+
     fn gather(&mut self, _list: &mut List) -> Result<(), PostErrorKind> {
         Ok(())
     }
@@ -121,27 +130,24 @@ pub struct List {
     scope: Scope,
     extent: Extent,
     scatters: bool,
-    segments: [Segment; MAX_SEGMENTS],
-    targets: [Target; MAX_SEGMENTS],
-    /// 1 if the first segment is a datagram's prefix, which is not the user's.
-    hidden: usize,
+    /// A datagram's prefix comes first, and is not counted.
+    segments: ArrayVec<Segment, MAX_SEGMENTS>,
+    targets: ArrayVec<Target, MAX_SEGMENTS>,
     count: usize,
     length: usize,
     wanted: usize,
 }
 
 impl List {
+    #[inline]
     pub(crate) fn new(scope: Scope, extent: Extent, scatters: bool) -> Self {
+        let scatters = scatters && extent == Extent::Capacity;
         Self {
             scope,
             extent,
-            scatters: scatters && extent == Extent::Capacity,
-            segments: [Segment::default(); MAX_SEGMENTS],
-            targets: [Target {
-                data: NonNull::dangling(),
-                length: 0,
-            }; MAX_SEGMENTS],
-            hidden: 0,
+            scatters,
+            segments: ArrayVec::new(),
+            targets: ArrayVec::new(),
             count: 0,
             length: 0,
             wanted: usize::MAX,
@@ -149,7 +155,7 @@ impl List {
     }
 
     pub(crate) fn start_with(&mut self, prefix: Segment) {
-        (self.segments[0], self.hidden) = (prefix, 1);
+        self.segments.push(prefix);
     }
 
     pub(crate) fn stop_after(&mut self, length: usize) {
@@ -162,16 +168,14 @@ impl List {
         if length == 0 {
             return Ok(());
         }
-        if let Some(segment) = self.segments.get_mut(self.hidden + self.count) {
-            // A length that this cuts short makes the total too long, which is refused.
-            *segment = piece.segment(length as u32);
-            if self.scatters {
-                let data = piece.data.ok_or(PostErrorKind::ScatterIntoDeviceMemory)?;
-                self.targets[self.count] = Target {
-                    data,
-                    length: segment.length,
-                };
-            }
+        // A length that this cuts short makes the total too long, which is refused.
+        let segment = piece.segment(length as u32);
+        if self.segments.try_push(segment).is_ok() && self.scatters {
+            let data = piece.data.ok_or(PostErrorKind::ScatterIntoDeviceMemory)?;
+            self.targets.push(Target {
+                data,
+                length: segment.length,
+            });
         }
         self.count += 1;
         self.length += length;
@@ -202,14 +206,13 @@ impl List {
         Ok(length as u32)
     }
 
-    /// Only once the count is checked.
+    /// Whole only if the count is within a queue's limit.
     pub(crate) fn segments(&self) -> &[Segment] {
-        &self.segments[..self.hidden + self.count]
+        &self.segments
     }
 
-    /// Only once the count is checked.
     pub(crate) fn targets(&self) -> &[Target] {
-        &self.targets[..if self.scatters { self.count } else { 0 }]
+        &self.targets
     }
 }
 

@@ -175,7 +175,7 @@ impl PostError {
     }
 
     /// Takes the request's first buffer, and drops any others.
-    pub fn into_buffer(mut self) -> Option<Buffer> {
-        self.buffers.next()
+    pub fn into_buffer(self) -> Option<Buffer> {
+        self.buffers.into_first()
     }
 }

@@ -75,7 +75,9 @@ tests! {
         let qp = qp.ready_to_send_with(Retries::builder().retries(8).build()).unwrap_err().into_inner();
         let retries = Retries::builder().ack_timeout(Duration::from_secs(1)).retries(3).rnr_retries(Some(2)).rnr_delay(Duration::from_micros(600));
         let state = qp.ready_to_send_with(retries.build()).unwrap().query().unwrap();
-        assert_eq!((state.stage(), state.peer_number(), state.service_level()), (Stage::Rts, peer.number(), 3));
+        // Soft-RoCE has no service levels.
+        let level = if crate::is(&a, "rxe") { 0 } else { 3 };
+        assert_eq!((state.stage(), state.peer_number(), state.service_level()), (Stage::Rts, peer.number(), level));
         assert_eq!((state.ack_timeout(), state.rnr_delay()), (Some(Duration::from_nanos(4096 << 18)), Duration::from_micros(640)));
         assert_eq!((state.retries(), state.rnr_retries()), (3, Some(2)));
         // Within an InfiniBand subnet there is no header to carry a traffic class.

@@ -101,9 +101,13 @@ tests! {
         needs::<Ud>(&a)?;
         let (mut client, mut server) = (ready(&a), ready(&b));
         server.post_recv(b.filled(1, 100), 1).unwrap();
-        client.post(SendRequest::new(a.buffer(101)).to(&client.destination(&server.endpoint()).unwrap())).unwrap();
-        let failed = b.next();
-        assert!(failed.outcome().is_err());
-        assert_eq!((failed.token(), failed.buffers().total_len()), (1, 0));
+        let to = client.destination(&server.endpoint()).unwrap();
+        client.post(SendRequest::new(a.buffer(101)).to(&to)).unwrap();
+        client.post(SendRequest::new(b"fits").to(&to)).unwrap();
+        let first = b.next();
+        // Soft-RoCE in Linux 6.12 drops it instead, and keeps the receive for the next.
+        let expected: &[u8] = if first.outcome().is_ok() && crate::is(&b, "rxe") { b"fits" } else { b"" };
+        assert_eq!(first.outcome().is_err(), expected.is_empty());
+        assert_eq!(&first.into_buffer().unwrap()[..], expected);
     }
 }

@@ -1,0 +1,245 @@
+//! Requests that share a doorbell.
+//!
+//! Each WQE stays unfinished until the next comes, so that it can still be made to ask for a
+//! completion. Cold calls take and return the state by value, which keeps it in registers.
+
+use rdma_providers::work::{SendRing, Written};
+use rdma_providers::{with_card_ring, with_ring};
+
+use super::long_way::Place;
+use super::rules::{Admitted, Rules};
+use super::{Books, Sender, ring_doorbell};
+use crate::queue::ledger::Window;
+use crate::request::PostError;
+use crate::request::local::Local;
+use crate::request::plan::Plan;
+
+/// A batch in progress. It is only ever used with the sender that started it.
+#[derive(Clone, Copy)]
+pub(crate) struct Chain {
+    /// The ring's unfinished WQE, unless nothing is posted yet.
+    last: Written,
+    signal_last: bool,
+    first: u64,
+    head: u64,
+    /// It ends where a request is due to be signalled, if not before.
+    window: Window,
+}
+
+impl Chain {
+    #[inline(always)]
+    pub fn posted(&self) -> usize {
+        (self.head - self.first) as usize
+    }
+
+    #[inline(always)]
+    fn last(&self) -> Option<Written> {
+        (!self.last.wqe.is_null()).then_some(self.last)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, written: Written, plan: &Plan<'_>) {
+        (self.last, self.signal_last) = (written, plan.options.signaled.is_none());
+        self.head += 1;
+    }
+
+    /// Says whether the request can take the short way, and makes room for it.
+    #[inline(always)]
+    fn admit<'a, L: Local + 'a>(
+        &mut self,
+        (ring, books, rules): (&mut impl SendRing, &mut Books, &Rules),
+        plan: &Plan<'_>,
+        local: &L,
+    ) -> Option<Admitted<'a>> {
+        if self.window.is_closed() {
+            (self.window, self.last) = books.reopen(ring, self.last);
+            if self.window.is_closed() {
+                return None;
+            }
+        }
+        rules.admit(plan, local, books.pair.send.scatters, true)
+    }
+
+    /// # Safety
+    /// [`admit`](Self::admit) has just admitted the request, whose operation suits the transport.
+    #[inline(always)]
+    unsafe fn link<L: Local>(
+        &mut self,
+        ring: &mut impl SendRing,
+        books: &mut Books,
+        request: (Plan<'_>, L, Admitted<'_>),
+    ) {
+        let plan = request.0;
+        // SAFETY: `last` is the unfinished WQE, and the caller vouches for the rest.
+        let written = unsafe {
+            if let Some(previous) = self.last() {
+                ring.chain(previous);
+            }
+            books.write(
+                ring,
+                &mut self.window,
+                self.head,
+                request,
+                plan.options.signaled == Some(true),
+            )
+        };
+        self.add(written, &plan);
+    }
+}
+
+impl Books {
+    #[inline(always)]
+    fn batch_window(&self, head: u64) -> Window {
+        self.pair
+            .send
+            .window(self.longest_run.saturating_sub(head - self.signaled_to) + 1)
+    }
+
+    /// Signals `last` if that is due, and finds room for more.
+    #[cold]
+    #[inline(never)]
+    fn reopen(&mut self, ring: &mut impl SendRing, mut last: Written) -> (Window, Written) {
+        let head = self.pair.send.head();
+        if !last.wqe.is_null() && self.is_due(head) {
+            self.signaled_to = head;
+            // SAFETY: a chain's `last` is the unfinished WQE.
+            last = unsafe { ring.signal(last) };
+        }
+        (self.batch_window(head), last)
+    }
+}
+
+impl Sender {
+    #[inline(always)]
+    pub fn start_chain(&mut self) -> Chain {
+        self.window = Window::CLOSED;
+        let head = self.pair().send.head();
+        let last = Written {
+            wqe: std::ptr::null_mut(),
+            words: [0; 2],
+        };
+        Chain {
+            last,
+            signal_last: false,
+            first: head,
+            head,
+            window: self.books.batch_window(head),
+        }
+    }
+
+    /// # Safety
+    /// `chain` is this sender's latest, nothing else was posted since it started, and the operation
+    /// suits the transport.
+    #[inline(always)]
+    pub unsafe fn post_next<L: Local>(
+        &mut self,
+        chain: &mut Chain,
+        plan: Plan<'_>,
+        local: L,
+    ) -> Result<(), PostError> {
+        with_card_ring!(AnySendRing, &mut self.ring, |ring| {
+            if let Some(admitted) = chain.admit((ring, &mut self.books, &self.rules), &plan, &local)
+            {
+                // SAFETY: it was just admitted, and the caller vouches for the rest.
+                unsafe { chain.link(ring, &mut self.books, (plan, local, admitted)) };
+                return Ok(());
+            }
+        });
+        // SAFETY: the conditions are the same.
+        unsafe { self.post_next_in_full(chain, plan, local) }
+    }
+
+    /// As [`post_next`](Self::post_next) for each, but chooses the provider once.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    pub unsafe fn post_all<'a, L: Local>(
+        &mut self,
+        chain: &mut Chain,
+        mut requests: impl Iterator<Item = (Plan<'a>, L)>,
+    ) -> Result<(), PostError> {
+        let rules = self.rules;
+        loop {
+            let unusual = 'short_way: {
+                with_card_ring!(AnySendRing, &mut self.ring, |ring| loop {
+                    let Some((plan, local)) = requests.next() else {
+                        return Ok(());
+                    };
+                    match chain.admit((ring, &mut self.books, &rules), &plan, &local) {
+                        // SAFETY: it was just admitted, and the caller vouches for the rest.
+                        Some(admitted) => unsafe {
+                            chain.link(ring, &mut self.books, (plan, local, admitted))
+                        },
+                        None => break 'short_way Some((plan, local)),
+                    }
+                });
+                requests.next()
+            };
+            let Some((plan, local)) = unusual else {
+                return Ok(());
+            };
+            // SAFETY: the conditions are the same.
+            unsafe { self.post_next_in_full(chain, plan, local) }?;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn post_next_in_full<L: Local>(
+        &mut self,
+        chain: &mut Chain,
+        plan: Plan<'_>,
+        local: L,
+    ) -> Result<(), PostError> {
+        // SAFETY: `last` is the unfinished WQE, and the caller vouches for the rest.
+        let written =
+            unsafe { self.post_in_full((plan.copied(), local, Place::Batched(chain.last()))) };
+        chain.add(written.map_err(|error| error.after(chain.posted()))?, &plan);
+        chain.window = Window::CLOSED;
+        Ok(())
+    }
+
+    /// Rings the doorbell.
+    ///
+    /// # Safety
+    /// As for [`post_next`](Self::post_next), and the chain is not used again.
+    #[inline(always)]
+    pub unsafe fn submit(&mut self, chain: &Chain) {
+        // SAFETY: the conditions are the same.
+        unsafe { self.ring_after(chain.last, chain.signal_last, chain.posted() == 1) }
+    }
+
+    /// As [`submit`](Self::submit), in so little code that it is inlined even where a panic unwinds.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    pub unsafe fn submit_out_of_line(&mut self, chain: &Chain) {
+        #[inline(never)]
+        unsafe fn ring(sender: &mut Sender, wqe: *mut u8, words: [u32; 2], signal: bool) {
+            // SAFETY: the conditions are the same.
+            unsafe { sender.ring_after(Written { wqe, words }, signal, false) }
+        }
+        // SAFETY: the conditions are the same.
+        unsafe { ring(self, chain.last.wqe, chain.last.words, chain.signal_last) }
+    }
+
+    #[inline(always)]
+    unsafe fn ring_after(&mut self, mut last: Written, signal: bool, alone: bool) {
+        if last.wqe.is_null() {
+            return;
+        }
+        let head = self.pair().send.head();
+        let signal = signal || self.books.is_due(head);
+        if signal {
+            self.books.signaled_to = head;
+        }
+        // SAFETY: `last` is the ring's unfinished WQE.
+        with_ring!(AnySendRing, &mut self.ring, |ring| unsafe {
+            if signal {
+                last = ring.signal(last);
+            }
+            ring_doorbell(ring, &self.books.pair, last, alone);
+        });
+    }
+}
