@@ -1,0 +1,12 @@
+use rdma::{rights::ReadOnly, state::Rts, transport::Uc, *};
+
+pub fn example(
+    qp: &mut QueuePair<Uc, Rts>,
+    into: Buffer,
+    from: RemoteSlice<ReadOnly>,
+) -> Result<(), Box<dyn std::error::Error>> {
+    qp.post(ReadRequest::new(into, from))?;
+    Ok(())
+}
+
+fn main() {}

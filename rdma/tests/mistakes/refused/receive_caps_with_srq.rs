@@ -1,0 +1,13 @@
+use rdma::{transport::Rc, *};
+
+pub fn example(
+    pd: &ProtectionDomain,
+    cq: &CompletionQueue,
+    srq: &SharedReceiveQueue<Rc>,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let qp = pd.queue_pair::<Rc>().shared_recv(cq, srq);
+    qp.recv(cq, RecvCaps::default()).create()?;
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use rdma::{state::Rtr, transport::Ud, *};
+
+pub fn example(qp: QueuePair<Ud, Rtr>) -> Result<(), Box<dyn std::error::Error>> {
+    qp.ready_to_send_with(Retries::builder().retries(3).build())?;
+    Ok(())
+}
+
+fn main() {}

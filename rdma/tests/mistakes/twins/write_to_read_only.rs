@@ -1,0 +1,11 @@
+use rdma::{rights::ReadWrite, state::Rts, transport::Rc, *};
+
+pub fn example(
+    qp: &mut QueuePair<Rc, Rts>,
+    to: RemoteSlice<ReadWrite>,
+) -> Result<(), Box<dyn std::error::Error>> {
+    qp.post(WriteRequest::new(b"hello", to))?;
+    Ok(())
+}
+
+fn main() {}
