@@ -2,6 +2,7 @@
 
 mod abi;
 mod arm;
+mod bench;
 mod cargo;
 mod packages;
 mod paths;
@@ -19,6 +20,8 @@ enum Task {
     Abi(abi::Args),
     /// Run the test suite for aarch64 under qemu-user.
     Arm(arm::Args),
+    /// Measure instructions and time beside rdma-core.
+    Bench(bench::Args),
     /// Print the folder that holds downloads and installed environments.
     Cache,
     /// Run the real-kernel tests, or a command, on Soft-RoCE in a QEMU guest.
@@ -33,6 +36,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Abi(args) => abi::run(args),
         Task::Arm(args) => arm::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::Cache => paths::cache().map(|cache| println!("{}", cache.display())),
         Task::Vm(args) => vm::run(args),
         Task::Wire(args) => wire::run(args),

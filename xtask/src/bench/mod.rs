@@ -1,0 +1,144 @@
+//! Measures the safe API beside rdma-core's fastest configuration, on the same paused software NIC.
+
+mod chart;
+mod program;
+mod scale;
+mod table;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use self::program::{Figures, Program};
+use self::table::Row;
+use crate::vendor::{Fabric, Installation, Rig, build_library};
+use crate::{cargo, packages, paths};
+
+/// The packaged x86-64 libhns crashes on direct WQEs, so neither side uses them.
+const DEVICES: [(&str, &str); 3] = [
+    ("mlx5", "sim:mlx5"),
+    ("mlx4", "sim:mlx4"),
+    ("hns", "sim:hns,direct-wqe=off"),
+];
+const OURS: &str = "typed-rdma-bench";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write the figures to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Draw the instruction counts in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// A conda-forge version of rdma-core, `debian`, or an installation's prefix
+    #[arg(long, value_name = "WHICH", default_value = "65")]
+    rdma_core: String,
+    /// Measure only this provider
+    #[arg(long, ignore_case = true, value_parser = DEVICES.map(|(provider, _)| provider))]
+    provider: Option<String>,
+    /// Only count the instructions of each case, and fail if one misses its target
+    #[arg(long, conflicts_with = "json")]
+    check: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    packages::install(&["valgrind"])?;
+    let installation = Installation::get(&args.rdma_core)?;
+    let theirs = installation.compile("bench", &[])?;
+    let library = build_library("verbs-preload", "dev")?;
+    let fenced = if args.check {
+        None
+    } else {
+        Some(build("lfence")?)
+    };
+    let ours = build("")?;
+
+    println!(
+        "typed-rdma against rdma-core {}, for each operation. No card and no PCIe: plain memory.",
+        installation.version
+    );
+    let mut rows = Vec::new();
+    let is_wanted = |provider: &str| {
+        args.provider
+            .as_ref()
+            .is_none_or(|only| only.eq_ignore_ascii_case(provider))
+    };
+    for (provider, device) in DEVICES
+        .into_iter()
+        .filter(|(provider, _)| is_wanted(provider))
+    {
+        let rig = Rig::new(&installation, &library, &[device], Fabric::Paused)?;
+        let mut programs = vec![
+            Program::ours(&ours, "cases", device),
+            Program::theirs(&theirs, "classic", &rig),
+            Program::theirs(&theirs, "extended", &rig),
+        ];
+        let instructions: Vec<Figures> = programs
+            .iter()
+            .map(Program::instructions)
+            .collect::<Result<_>>()?;
+        programs.extend(
+            fenced
+                .as_ref()
+                .map(|fenced| Program::ours(fenced, "cases", device)),
+        );
+        let times = if args.check {
+            None
+        } else {
+            Some(program::interleaved_times(&programs)?)
+        };
+        let measured = table::rows(provider, &instructions, times.as_deref());
+        table::print(&measured);
+        rows.extend(measured);
+        if !args.check {
+            scale::print(&ours, device)?;
+        }
+    }
+    if let Some(file) = args.json {
+        let json = serde_json::to_string_pretty(&rows.iter().map(Row::json).collect::<Vec<_>>())?;
+        fs::write(&file, json + "\n")
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    if let Some(file) = args.chart {
+        fs::write(&file, chart::draw(&rows, installation.version))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    let missed: Vec<_> = rows
+        .iter()
+        .filter(|row| !row.meets_target())
+        .map(|row| format!("{} {}", row.provider, row.case))
+        .collect();
+    println!(
+        "\nTargets missed: {}",
+        if missed.is_empty() {
+            "none".to_owned()
+        } else {
+            missed.join(", ")
+        }
+    );
+    ensure!(
+        missed.is_empty() || !args.check,
+        "some cases take too many instructions"
+    );
+    Ok(())
+}
+
+/// Builds our side with the ordinary release profile, and keeps a copy that the next build spares.
+fn build(features: &str) -> Result<PathBuf> {
+    let built = cargo::build(&[
+        "build",
+        "--quiet",
+        "--release",
+        "--package",
+        OURS,
+        "--features",
+        features,
+    ])?;
+    let copy = paths::target().join(format!("release/{OURS}+{features}"));
+    fs::copy(
+        &built.first().context("cargo built no program")?.path,
+        &copy,
+    )?;
+    Ok(copy)
+}
