@@ -280,6 +280,16 @@ pub enum Error {
         /// What was being done.
         operation: &'static str,
     },
+    /// An async connection was ended because it held too many of a shared receive queue's buffers.
+    #[error(
+        "the connection was ended with more than {limit} messages unread (read them sooner, let \
+         the peer send fewer unanswered, or raise the reactor's `max_unread`)"
+    )]
+    #[non_exhaustive]
+    TooManyUnread {
+        /// The most that it was allowed.
+        limit: usize,
+    },
     /// A queue refused a request; see [`PostError`].
     #[error("cannot post the request: {kind}")]
     #[non_exhaustive]

@@ -44,7 +44,7 @@
 //! | open a device and choose an address | [`Device`], [`Port`], [`LocalAddress`] |
 //! | register memory | [`ProtectionDomain`], [`Buffer`], [`Pool`], [`Registrar`] |
 //! | let peers reach memory | [`Exposed`], [`SharedBuffer`], [`RemoteSlice`] |
-//! | connect by socket address | [`net`], or [`cm`] for peers that use rdma_cm |
+//! | connect by socket address | [`net`]; [`cm`] for peers that use rdma_cm; `tokio`, with that feature |
 //! | connect by hand | [`QueuePair`], [`state`], [`transport`], [`mtu`], [`Endpoint`] |
 //! | post | [`SendRequest`], [`WriteRequest`], [`ReadRequest`], [`AtomicRequest`], [`Batch`] |
 //! | learn what happened | [`CompletionQueue`], [`Completion`], [`Event`] |
@@ -64,6 +64,8 @@ pub mod net;
 pub mod rights;
 pub mod sim;
 pub mod state;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 pub mod transport;
 
 mod address;

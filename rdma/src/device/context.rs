@@ -9,7 +9,7 @@ use rdma_providers::{Driver, Error as ProviderError};
 use rdma_sys::{Kernel, Verbs, Waker};
 
 use super::events::Backlog;
-use super::{DeviceAttributes, DeviceInfo};
+use super::{DeviceAttributes, DeviceInfo, Observer};
 use crate::cq;
 use crate::error::{Error, Result};
 use crate::queue::pair::Pair;
@@ -22,6 +22,7 @@ pub(crate) struct Context {
     pub(super) backlog: Backlog,
     pub queue_pairs: Registry<Pair>,
     pub completion_queues: Registry<cq::Shared>,
+    pub observers: Registry<dyn Observer>,
     kernel: Arc<dyn Kernel>,
     is_gone: AtomicBool,
     /// Read-held from a queue pair's destroy until its completion queues have their notices.
@@ -29,9 +30,9 @@ pub(crate) struct Context {
 }
 
 /// The resources that events can name, by id.
-pub(crate) struct Registry<T>(Mutex<HashMap<u64, Weak<T>>>);
+pub(crate) struct Registry<T: ?Sized>(Mutex<HashMap<u64, Weak<T>>>);
 
-impl<T> Registry<T> {
+impl<T: ?Sized> Registry<T> {
     pub fn insert(&self, id: u64, resource: &Arc<T>) {
         lock(&self.0).insert(id, Arc::downgrade(resource));
     }
@@ -44,7 +45,7 @@ impl<T> Registry<T> {
         lock(&self.0).get(&id)?.upgrade()
     }
 
-    fn all(&self) -> Vec<Arc<T>> {
+    pub(super) fn all(&self) -> Vec<Arc<T>> {
         lock(&self.0).values().filter_map(Weak::upgrade).collect()
     }
 }
@@ -65,6 +66,7 @@ impl Context {
             backlog: Backlog::new(waker),
             queue_pairs: Registry(Mutex::default()),
             completion_queues: Registry(Mutex::default()),
+            observers: Registry(Mutex::default()),
             is_gone: AtomicBool::new(false),
             teardowns: RwLock::new(()),
             driver,

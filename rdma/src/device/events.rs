@@ -126,6 +126,16 @@ pub enum Event {
 }
 
 impl Event {
+    fn is_failure(self) -> bool {
+        matches!(
+            self,
+            Self::DeviceGone
+                | Self::CompletionQueueFailed { .. }
+                | Self::QueuePairFailed { .. }
+                | Self::SharedQueueFailed { .. }
+        )
+    }
+
     /// `None` for events of features that are never switched on, such as path migration.
     fn decode(
         AsyncEventDesc {
@@ -183,7 +193,7 @@ impl Context {
     /// event that was waiting has had its effect, whichever thread read it.
     pub fn collect_events(&self) {
         // Dropping the last reference to a pair may run the user's code, so that waits for the unlock.
-        let mut concerned = Vec::new();
+        let (mut concerned, mut failures) = (Vec::new(), Vec::new());
         let mut backlog = lock(&self.backlog.events);
         while let Ok(Some(record)) = self.verbs().next_event() {
             let Some(event) = Event::decode(record) else {
@@ -200,11 +210,18 @@ impl Context {
                 }
                 _ => {}
             }
+            if event.is_failure() {
+                failures.push(event);
+            }
             if backlog.len() == BACKLOG_LIMIT {
                 backlog.pop_front();
             }
             backlog.push_back(event);
             self.backlog.waker.wake();
+        }
+        drop(backlog);
+        for event in failures {
+            self.announce_failure(event);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod attributes;
 mod context;
 mod events;
+mod observer;
 mod port;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use rdma_sys::{DeviceNode, Kernel};
 pub use attributes::DeviceAttributes;
 pub(crate) use context::Context;
 pub use events::Event;
+pub(crate) use observer::Observer;
 pub use port::{LinkLayer, Port, PortAttributes, PortState};
 
 use crate::error::{Error, Result};

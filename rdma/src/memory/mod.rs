@@ -13,6 +13,8 @@ mod registrar;
 mod remote;
 mod shared;
 mod storage;
+#[cfg(feature = "tokio")]
+mod waiters;
 
 pub(crate) use attached::Attachment;
 pub use attached::{Attachable, Attached, AttachedRange, Writable};

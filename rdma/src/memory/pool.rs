@@ -28,15 +28,21 @@ pub struct Pool {
     buffer_capacity: usize,
 }
 
-#[expect(
-    clippy::vec_box,
-    reason = "a header keeps its address while its buffer moves"
-)]
-pub(super) struct FreeList(Mutex<Vec<Box<Header>>>);
+pub(super) struct FreeList {
+    #[expect(
+        clippy::vec_box,
+        reason = "a header keeps its address while its buffer moves"
+    )]
+    headers: Mutex<Vec<Box<Header>>>,
+    #[cfg(feature = "tokio")]
+    waiters: super::waiters::Waiters,
+}
 
 impl FreeList {
     pub(super) fn put(&self, header: Box<Header>) {
-        lock(&self.0).push(header);
+        lock(&self.headers).push(header);
+        #[cfg(feature = "tokio")]
+        self.waiters.wake_one();
     }
 }
 
@@ -46,20 +52,34 @@ impl Pool {
         headers.reverse();
         Self {
             count: headers.len(),
-            free: Arc::new(FreeList(Mutex::new(headers))),
+            free: Arc::new(FreeList {
+                headers: Mutex::new(headers),
+                #[cfg(feature = "tokio")]
+                waiters: Default::default(),
+            }),
             buffer_capacity,
         }
     }
 
     /// A buffer of length 0, or `None` if all are in use.
     pub fn take(&self) -> Option<Buffer> {
-        let header = lock(&self.free.0).pop()?;
+        let header = lock(&self.free.headers).pop()?;
         Some(Buffer::pooled(header, self.free.clone()))
+    }
+
+    /// As [`take`](Self::take), but waits for a buffer to return if all are in use. This needs the
+    /// feature `tokio`.
+    #[cfg(feature = "tokio")]
+    pub async fn take_async(&self) -> Buffer {
+        match self.take() {
+            Some(buffer) => buffer,
+            None => self.free.waiters.wait_for(|| self.take()).await,
+        }
     }
 
     /// How many buffers are not in use.
     pub fn available(&self) -> usize {
-        lock(&self.free.0).len()
+        lock(&self.free.headers).len()
     }
 
     /// How many buffers there are in all.

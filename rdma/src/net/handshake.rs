@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use super::frame::{Frame, Greeting, malformed};
 use super::wire::{EXCHANGE, Wire};
-use super::{Established, Peer};
+use super::{Bound, Established, Peer};
 use crate::address::LocalAddress;
 use crate::device::Device;
 use crate::error::{Error, Refused, Result};
 use crate::qp::{AnyQueuePair, Endpoint, Lifeline, QueuePair, Retries, Stage};
-use crate::state::{CanConnect, Init, Receives, Reset};
+use crate::state::{CanConnect, Receives, Reset};
 use crate::transport::Connected;
 use crate::util::Deadline;
 
@@ -52,10 +52,7 @@ impl Handshake {
         self.wire.send(&Frame::Reject(reason.to_owned()))
     }
 
-    pub fn init<T: Connected, R: Receives>(
-        &self,
-        qp: QueuePair<T, Reset, R>,
-    ) -> Result<QueuePair<T, Init, R>, Refused<QueuePair<T, Reset, R>>> {
+    pub fn init<T: Connected, R: Receives>(&self, qp: QueuePair<T, Reset, R>) -> Bound<T, R> {
         match self.local_address::<T>(qp.protection_domain().device()) {
             Ok(local) => qp.init(&local),
             Err(error) => Err(Refused::new(error, qp)),
@@ -77,6 +74,14 @@ impl Handshake {
         device.toward(peer, is_ethernet)
     }
 
+    /// Moves it to Init, unless the user has.
+    pub fn bind<T: Connected, R: Receives>(&self, qp: &mut AnyQueuePair<T, R>) -> Result<()> {
+        if qp.stage() == Stage::Init {
+            return Ok(());
+        }
+        qp.init(&self.local_address::<T>(qp.protection_domain().device())?)
+    }
+
     /// Everything before the wait. On RoCE it may block for a second.
     pub fn begin<T: Connected, R: Receives>(
         &self,
@@ -84,9 +89,7 @@ impl Handshake {
         data: &[u8],
         retries: Retries,
     ) -> Result<()> {
-        if qp.stage() == Stage::Reset {
-            qp.init(&self.local_address::<T>(qp.protection_domain().device())?)?;
-        }
+        self.bind(qp)?;
         let greeting = Greeting {
             endpoint: qp.endpoint()?.to_bytes(),
             data: data.to_vec(),
@@ -197,10 +200,7 @@ macro_rules! at_either_end {
         ///
         /// # Errors
         /// No port is active and has an address. The error holds the queue pair.
-        pub fn init<T: Connected, R: Receives>(
-            &self,
-            qp: QueuePair<T, Reset, R>,
-        ) -> Result<QueuePair<T, Init, R>, Refused<QueuePair<T, Reset, R>>> {
+        pub fn init<T: Connected, R: Receives>(&self, qp: QueuePair<T, Reset, R>) -> Bound<T, R> {
             self.0.init(qp)
         }
 

@@ -5,12 +5,11 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::handshake::at_either_end;
-use super::lobby::{ACCEPT, Lobby};
-use super::outgoing::bad_address;
-use super::{Established, Handshake};
-use crate::error::{Error, Refused, Result};
+use super::lobby::ACCEPT;
+use super::{Bound, Established, Handshake, Lobby, resolve};
+use crate::error::{Error, Result};
 use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Init, Receives, Reset};
+use crate::state::{CanConnect, Receives, Reset};
 use crate::transport::{Connected, Reliable};
 use crate::util::Deadline;
 
@@ -37,7 +36,7 @@ impl Listener {
     /// # Errors
     /// The name does not resolve, or the address is in use or not this machine's.
     pub fn bind(address: impl ToSocketAddrs) -> Result<Self> {
-        Lobby::bind(address.to_socket_addrs().map_err(bad_address)?).map(Self)
+        Lobby::bind(&resolve(address)?).map(Self)
     }
 
     /// Where it listens.

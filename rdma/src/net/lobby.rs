@@ -35,10 +35,9 @@ pub(crate) struct Lobby {
 }
 
 impl Lobby {
-    pub fn bind(addresses: impl Iterator<Item = SocketAddr>) -> Result<Self> {
-        let addresses: Vec<_> = addresses.collect();
+    pub fn bind(addresses: &[SocketAddr]) -> Result<Self> {
         let bind = || {
-            let listener = TcpListener::bind(&addresses[..])?;
+            let listener = TcpListener::bind(addresses)?;
             listener.set_nonblocking(true)?;
             SockRef::from(&listener).listen(BACKLOG)?;
             io::Result::Ok(Self {

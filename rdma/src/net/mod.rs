@@ -59,22 +59,41 @@ mod outgoing;
 mod peer;
 mod wire;
 
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 pub(crate) use handshake::Handshake;
 pub use listener::{Incoming, Listener};
 pub(crate) use outgoing::bad_address;
+pub(crate) use lobby::Lobby;
 pub use outgoing::{Outgoing, connect, connect_timeout};
 pub use peer::Peer;
 
-use crate::error::{Refused, Result};
+use crate::error::{Error, Refused, Result};
 use crate::qp::QueuePair;
-use crate::state::{Reset, Rts, State};
+use crate::state::{Init, Reset, Rts, State};
 
 /// How many bytes of data a request, its answer or a rejection can carry.
 pub const MAX_DATA: usize = 1024;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) fn resolve(address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
+    Ok(address.to_socket_addrs().map_err(bad_address)?.collect())
+}
+
+pub(crate) fn no_address() -> Error {
+    bad_address(ErrorKind::NotFound.into())
+}
+
+fn bad_address(error: io::Error) -> Error {
+    let reason = format!("{error} (give a host and a port, as in \"192.0.2.1:7471\")");
+    Error::invalid("resolve the address", reason)
+}
+
+/// A queue pair in Init, or an error that holds it in Reset.
+type Bound<T, R> = Result<QueuePair<T, Init, R>, Refused<QueuePair<T, Reset, R>>>;
 
 /// A connected queue pair and its peer, or an error that holds the queue pair in Reset.
 type Established<T, S, R> =

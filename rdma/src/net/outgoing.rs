@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::handshake::at_either_end;
 use super::wire::Wire;
-use super::{DEFAULT_TIMEOUT, Established, Handshake};
-use crate::error::{Error, Refused, Result};
+use super::{Bound, DEFAULT_TIMEOUT, Established, Handshake, no_address, resolve};
+use crate::error::{Error, Result};
 use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Init, Receives, Reset};
+use crate::state::{CanConnect, Receives, Reset};
 use crate::transport::{Connected, Reliable};
 
 const CONNECT: &str = "connect to the server";
@@ -35,8 +35,8 @@ pub fn connect(address: impl ToSocketAddrs) -> Result<Outgoing> {
 /// # Errors
 /// As for [`connect`].
 pub fn connect_timeout(address: impl ToSocketAddrs, timeout: Duration) -> Result<Outgoing> {
-    let mut dialled = Err(bad_address(ErrorKind::NotFound.into()));
-    for address in address.to_socket_addrs().map_err(bad_address)? {
+    let mut dialled = Err(no_address());
+    for address in resolve(address)? {
         let stream = match timeout {
             Duration::ZERO => Err(ErrorKind::TimedOut.into()),
             _ => TcpStream::connect_timeout(&address, timeout),
@@ -73,9 +73,4 @@ impl Handshake {
         })?;
         Ok(Self::new(Wire::new(stream, address)?, None, timeout))
     }
-}
-
-pub(crate) fn bad_address(error: io::Error) -> Error {
-    let reason = format!("{error} (give a host and a port, as in \"192.0.2.1:7471\")");
-    Error::invalid("resolve the address", reason)
 }

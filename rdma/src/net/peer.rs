@@ -39,8 +39,7 @@ impl Peer {
     /// Sleeps until its queue pair, its process or its machine has gone, or for `timeout`, and says
     /// whether it has. `Duration::ZERO` only looks, and `Duration::MAX` is for ever.
     ///
-    /// To wake a thread that waits for completions, follow this with an
-    /// [abort](crate::AbortHandle::abort).
+    /// Its last messages may still be in the completion queue, so poll that once more.
     ///
     /// # Errors
     /// The kernel is out of memory.

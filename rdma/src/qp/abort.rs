@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use super::QueuePairId;
 use super::core::Core;
 use crate::completion::Cause;
+use crate::device::Event;
 use crate::error::{Error, Result};
 use crate::queue::pair::Pair;
 
@@ -43,11 +44,16 @@ impl AbortHandle {
     /// # Errors
     /// The device is gone.
     pub fn abort(&self) -> Result<()> {
-        let aborted = self
-            .pair
-            .upgrade()
-            .map_or(Ok(()), |pair| pair.abort(Cause::Aborted));
-        aborted.map_err(|errno| Error::kernel("abort the queue pair", errno))
+        let Some(pair) = self.pair.upgrade() else {
+            return Ok(());
+        };
+        let (queue_pair, cause) = (self.id, Cause::Aborted);
+        pair.abort(cause)
+            .map_err(|errno| Error::kernel("abort the queue pair", errno))?;
+        // With nothing outstanding there is no completion to say so.
+        pair.context
+            .announce_failure(Event::QueuePairFailed { queue_pair, cause });
+        Ok(())
     }
 
     /// The queue pair that it is for.

@@ -94,6 +94,12 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
         }
     }
 
+    /// It is in RTS. With a shared receive queue, the result has no room for receives.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn into_connection(self) -> QueuePair<T, crate::state::Rts> {
+        QueuePair::of(self.core)
+    }
+
     /// As [`QueuePair::init`].
     ///
     /// # Errors

@@ -136,6 +136,16 @@ impl Core {
         }
     }
 
+    /// Call after a reset or a destroy.
+    pub fn announce_closed(&self) {
+        let [send, recv] = self.memberships.each_ref().map(|side| side.queue.id);
+        let queues = [Some(send), (recv != send).then_some(recv)];
+        let observers = &self.domain.context().observers;
+        for observer in queues.into_iter().filter_map(|id| observers.get(id?)) {
+            observer.closed(self.pair().id);
+        }
+    }
+
     pub fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(name)
             .field("transport", &format_args!("{}", name_of(self.transport)))
@@ -172,5 +182,6 @@ impl Drop for Core {
             let _ = pair.abort(Cause::Cancelled);
             mem::forget(pair.clone());
         }
+        self.announce_closed();
     }
 }

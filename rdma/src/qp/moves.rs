@@ -212,6 +212,7 @@ impl Core {
         self.sender.reset();
         self.receiver.reset();
         (self.stage, self.link, self.lifeline) = (Stage::Reset, None, None);
+        self.announce_closed();
         Ok(())
     }
 

@@ -76,3 +76,30 @@ pub trait Split: Sealed {
     where
         Self: 'a;
 }
+
+/// A request that is signalled, whatever it says itself.
+#[cfg(feature = "tokio")]
+pub(crate) struct Signaled<Q>(pub Q);
+
+#[cfg(feature = "tokio")]
+const _: () = {
+    use super::Request;
+    use crate::transport::Transport;
+
+    impl<Q> Sealed for Signaled<Q> {}
+    #[diagnostic::do_not_recommend]
+    impl<T: Transport, Q: Request<T>> Request<T> for Signaled<Q> {}
+
+    impl<Q: Split> Split for Signaled<Q> {
+        type Local = Q::Local;
+
+        fn split<'a>(self) -> (Plan<'a>, Q::Local)
+        where
+            Self: 'a,
+        {
+            let (mut plan, local) = self.0.split();
+            plan.options.signaled = Some(true);
+            (plan, local)
+        }
+    }
+};

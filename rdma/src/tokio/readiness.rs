@@ -1,0 +1,53 @@
+//! Waiting on the runtime for a descriptor.
+
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::error::{Error, Result};
+
+#[derive(Debug)]
+pub(super) struct Readiness<F: AsRawFd = OwnedFd>(AsyncFd<F>);
+
+impl Readiness {
+    /// Registers a copy of the descriptor, since a runtime takes each only once.
+    pub fn of(file: impl AsFd) -> Result<Self> {
+        Self::new(file.as_fd().try_clone_to_owned().map_err(cannot_wait)?)
+    }
+}
+
+impl Readiness<Arc<TcpStream>> {
+    /// Uses no further descriptor, so a stream can have one of these at a time.
+    pub fn of_stream(stream: &Arc<TcpStream>) -> Result<Self> {
+        Self::new(stream.clone())
+    }
+
+    pub fn stream(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+}
+
+impl<F: AsRawFd> Readiness<F> {
+    #[allow(
+        deprecated,
+        reason = "it is deprecated for types that do not own their descriptor, and both of ours do"
+    )]
+    fn new(file: F) -> Result<Self> {
+        let registered = AsyncFd::with_interest(file, Interest::READABLE);
+        registered.map(Self).map_err(cannot_wait)
+    }
+
+    /// Waits until it may have become readable since the last call returned.
+    pub async fn changed(&self) -> Result<()> {
+        self.0.readable().await.map_err(cannot_wait)?.clear_ready();
+        Ok(())
+    }
+}
+
+fn cannot_wait(error: io::Error) -> Error {
+    Error::system("wait on the tokio runtime", error)
+}
