@@ -52,10 +52,7 @@ impl Meeting {
         }
         if !self.loopback {
             let listener = listen(self.bind, self.port)?;
-            eprintln!(
-                "waiting for a client on TCP port {}",
-                listener.local_addr()?.port()
-            );
+            announce(listener.local_addr()?);
             return play(end, self.accept(listener)?);
         }
 
@@ -78,13 +75,16 @@ impl Meeting {
         })
     }
 
+    /// Where a server listens: at the first of these that works.
+    pub fn local_addresses(&self) -> Vec<SocketAddr> {
+        match self.loopback {
+            true => local_addresses(Some(Ipv4Addr::LOCALHOST.into()), 0),
+            false => local_addresses(self.bind, self.port),
+        }
+    }
+
     fn connect(&self, host: &str, port: u16) -> Result<Channel> {
-        let host = host.trim().trim_start_matches('[').trim_end_matches(']');
-        let addresses = (host, port).to_socket_addrs().with_context(|| {
-            format!(
-                "cannot find the host {host:?} (give a name or an address; the port goes in -p)"
-            )
-        })?;
+        let addresses = resolve(host, port)?;
         let mut stream = Err(ErrorKind::AddrNotAvailable.into());
         for address in addresses {
             stream = stream.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
@@ -103,15 +103,29 @@ impl Meeting {
     }
 }
 
-fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
+/// Where a client finds its server.
+pub fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+    let host = host.trim().trim_start_matches('[').trim_end_matches(']');
+    let addresses = (host, port).to_socket_addrs().with_context(|| {
+        format!("cannot find the host {host:?} (give a name or an address; the port goes in -p)")
+    })?;
+    Ok(addresses.collect())
+}
+
+/// Tells whoever started a server where its clients should go.
+pub fn announce(listening: SocketAddr) {
+    eprintln!("waiting for a client on TCP port {}", listening.port());
+}
+
+fn local_addresses(address: Option<IpAddr>, port: u16) -> Vec<SocketAddr> {
     // The IPv6 wildcard takes IPv4 clients too, but not every machine has IPv6.
     let any = vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
     let addresses = address.map_or(any, |address| vec![address]);
-    let addresses: Vec<_> = addresses
-        .into_iter()
-        .map(|ip| SocketAddr::new(ip, port))
-        .collect();
-    TcpListener::bind(&*addresses)
+    addresses.into_iter().map(|ip| (ip, port).into()).collect()
+}
+
+fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
+    TcpListener::bind(&*local_addresses(address, port))
         .with_context(|| format!("cannot listen on TCP port {port} (try another -p or --bind)"))
 }
 

@@ -218,6 +218,47 @@ impl Finished {
         ])
     }
 
+    /// It printed `kv_store`'s result, in which everything happened at least once.
+    #[track_caller]
+    pub fn stored(&self, connections: u64) -> &Self {
+        self.succeeded(&["every buffer is back in its pool, and no descriptor has leaked"]);
+        assert_eq!(self.total_of("connections"), connections, "{self}");
+        for what in [
+            "values checked",
+            "of them large",
+            "calls cancelled",
+            "clients vanished",
+        ] {
+            assert!(self.total_of(what) > 0, "no {what}: {self}");
+        }
+        self
+    }
+
+    /// It printed `page_transfer`'s result.
+    #[track_caller]
+    pub fn transferred(&self, pages: u64, least_reconnections: u64) -> &Self {
+        self.succeeded(&["device 0 (", "device 1 (", "arrived intact"]);
+        assert_eq!(self.total_of("pages"), pages, "{self}");
+        assert!(
+            self.total_of("reconnections") >= least_reconnections,
+            "{self}"
+        );
+        assert!(!self.stdout.contains(": 0 transfers"), "{self}");
+        self
+    }
+
+    /// The sum of the numbers that are printed before `what`.
+    fn total_of(&self, what: &str) -> u64 {
+        let number = |(place, _)| {
+            self.stdout[..place]
+                .split_whitespace()
+                .last()?
+                .parse::<u64>()
+                .ok()
+        };
+        self.stdout.match_indices(what).filter_map(number).sum()
+    }
+
     #[track_caller]
     fn printed(&self, text: &str, phrases: &[&str]) -> &Self {
         for phrase in phrases {

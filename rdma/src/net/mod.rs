@@ -65,7 +65,6 @@ use std::time::Duration;
 
 pub(crate) use handshake::Handshake;
 pub use listener::{Incoming, Listener};
-pub(crate) use outgoing::bad_address;
 pub(crate) use lobby::Lobby;
 pub use outgoing::{Outgoing, connect, connect_timeout};
 pub use peer::Peer;
@@ -87,7 +86,7 @@ pub(crate) fn no_address() -> Error {
     bad_address(ErrorKind::NotFound.into())
 }
 
-fn bad_address(error: io::Error) -> Error {
+pub(crate) fn bad_address(error: io::Error) -> Error {
     let reason = format!("{error} (give a host and a port, as in \"192.0.2.1:7471\")");
     Error::invalid("resolve the address", reason)
 }

@@ -1,11 +1,12 @@
 //! The exchange of [`net`], with its waits on the runtime.
 
 use std::io::ErrorKind;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::net::TcpStream;
 
+use super::address::{ToSocketAddrs, resolve};
 use super::readiness::Readiness;
 use super::{Connection, Reactor, unblock};
 use crate::error::{Refused, Result};
@@ -36,7 +37,7 @@ pub struct Incoming(pub(super) Handshake);
 /// # Errors
 /// The name does not resolve, [nothing listens](crate::Error::NoListener) there, or the machine
 /// [does not answer](crate::Error::TimedOut).
-pub async fn connect(address: impl ToSocketAddrs + Send + 'static) -> Result<Outgoing> {
+pub async fn connect(address: impl ToSocketAddrs) -> Result<Outgoing> {
     connect_timeout(address, DEFAULT_TIMEOUT).await
 }
 
@@ -44,12 +45,9 @@ pub async fn connect(address: impl ToSocketAddrs + Send + 'static) -> Result<Out
 ///
 /// # Errors
 /// As for [`connect`].
-pub async fn connect_timeout(
-    address: impl ToSocketAddrs + Send + 'static,
-    timeout: Duration,
-) -> Result<Outgoing> {
+pub async fn connect_timeout(address: impl ToSocketAddrs, timeout: Duration) -> Result<Outgoing> {
     let mut dialled = Err(net::no_address());
-    for address in unblock(|| net::resolve(address)).await? {
+    for address in resolve(address).await? {
         let stream = match tokio::time::timeout(timeout, TcpStream::connect(address)).await {
             Ok(stream) => stream.and_then(TcpStream::into_std),
             Err(_) => Err(ErrorKind::TimedOut.into()),

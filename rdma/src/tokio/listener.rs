@@ -1,14 +1,15 @@
 //! Waiting for clients.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::Incoming;
+use super::address::{ToSocketAddrs, resolve};
 use super::readiness::Readiness;
-use super::{Incoming, unblock};
 use crate::error::Result;
-use crate::net::{self, Lobby};
+use crate::net::Lobby;
 
-/// The async form of [`net::Listener`], with the same limits. See the [module](super)'s example.
+/// The async form of [`net::Listener`](crate::net::Listener), with the same limits. See the [module](super)'s example.
 #[derive(Debug)]
 pub struct Listener {
     ready: Readiness,
@@ -20,8 +21,8 @@ impl Listener {
     ///
     /// # Errors
     /// The name does not resolve, or the address is in use or not this machine's.
-    pub async fn bind(address: impl ToSocketAddrs + Send + 'static) -> Result<Self> {
-        let lobby = unblock(|| Lobby::bind(&net::resolve(address)?)).await?;
+    pub async fn bind(address: impl ToSocketAddrs) -> Result<Self> {
+        let lobby = Lobby::bind(&resolve(address).await?)?;
         let ready = Readiness::of(&lobby)?;
         Ok(Self { ready, lobby })
     }

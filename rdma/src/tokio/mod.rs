@@ -64,6 +64,7 @@
 //! Like tokio's own sockets, these types panic outside a runtime that has its I/O and time drivers
 //! enabled.
 
+mod address;
 mod connecting;
 mod connection;
 mod driver;
@@ -79,6 +80,7 @@ mod watcher;
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex};
 
+pub use address::ToSocketAddrs;
 pub use connecting::{Incoming, Outgoing, connect, connect_timeout};
 pub use connection::Connection;
 pub use in_flight::InFlight;

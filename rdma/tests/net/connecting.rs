@@ -8,7 +8,7 @@ use rdma::net::frame::Frame;
 use rdma::net::{Listener, MAX_DATA};
 use rdma::state::Rts;
 use rdma::transport::{Connected, Rc, Uc};
-use rdma::{QueuePair, RecvCaps, Retries, SendCaps, SendRequest};
+use rdma::{AnyQueuePair, QueuePair, RecvCaps, Retries, SendCaps, SendRequest, Stage};
 
 use crate::common::{Host, PATIENCE, pattern};
 use crate::{hosts, hosts_named, listen, meet, raw_client, read_frame, request_from};
@@ -137,20 +137,18 @@ fn a_fixed_mtu_stays_in_the_type_and_a_shared_receive_queue_works() {
 #[test]
 fn a_peer_is_gone_once_its_queue_pair_is_dropped_reset_or_stopped_and_not_before() {
     let ([client, server], mut listener) = (hosts(), listen());
-    let endings: [fn(QueuePair<Rc, Rts>) -> Box<dyn Send>; 3] = [
-        |qp| Box::new(drop(qp)),
-        |qp| Box::new(qp.reset().unwrap()),
-        |qp| Box::new(qp.into_errored().unwrap()),
-    ];
-    for end in endings {
+    for ending in [None, Some(Stage::Reset), Some(Stage::Errored)] {
         let ((qp, its_peer), (_server_qp, peer)) = meet(
             &mut listener,
-            |outgoing| outgoing.establish(client.init(1), b"").unwrap(),
+            |outgoing| outgoing.establish(client.init::<Rc>(1), b"").unwrap(),
             |incoming| incoming.establish(server.init::<Rc>(1), b"").unwrap(),
         );
         drop(its_peer.clone());
         assert!(!peer.wait_until_gone(Duration::from_millis(20)).unwrap());
-        let _kept = end(qp);
+        let _kept = ending.map(|stage| match stage {
+            Stage::Reset => AnyQueuePair::from(qp.reset().unwrap()),
+            _ => qp.into_errored().unwrap().into(),
+        });
         assert!(peer.wait_until_gone(PATIENCE).unwrap());
         assert!(!its_peer.wait_until_gone(Duration::ZERO).unwrap());
     }

@@ -21,7 +21,7 @@ fn uc_ends_trade_data_and_lose_no_first_message_while_bad_clients_wait() {
         let [_silent, mut garbled] = [(); 2].map(|()| TcpStream::connect(address).unwrap());
         garbled.write_all(b"GET /").unwrap();
         let client = async {
-            let outgoing = connect(address).await.unwrap();
+            let outgoing = connect(&address.to_string()).await.unwrap();
             let (client, peer) = outgoing
                 .establish(&a.reactor, a.own::<Uc>(), b"ask")
                 .await

@@ -12,9 +12,9 @@ use crate::ending::waiters;
 use crate::rig::{machines, next_number, pair, run, shared_pair, simulated};
 
 #[test]
-fn a_dead_machine_wakes_every_waiter_though_tcp_says_nothing() {
+fn a_cut_cable_wakes_every_waiter_though_tcp_says_nothing() {
     run(async {
-        let (_, [_, node], [a, b]) = simulated(["sim:hns", "sim:mlx4"]);
+        let (fabric, [one, other], [a, b]) = simulated(["sim:hns", "sim:mlx4"]);
         let ((busy, _server), (quiet, _other)) = (pair(&a, &b).await, pair(&a, &b).await);
         let mut waiters = waiters(&a, &Arc::new(busy)).await;
         waiters.spawn(async move {
@@ -23,7 +23,7 @@ fn a_dead_machine_wakes_every_waiter_though_tcp_says_nothing() {
             read.unwrap_err();
             error
         });
-        node.kill();
+        fabric.cut(&one, &other);
         for error in waiters.join_all().await {
             assert!(
                 matches!(

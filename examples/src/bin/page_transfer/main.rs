@@ -1,0 +1,84 @@
+//! The loop of a KV-cache transfer engine: scattered pages in batched WRITEs, the last with an
+//! immediate, over two devices at once, reconnecting after a failure.
+#![forbid(unsafe_code)]
+
+mod client;
+mod protocol;
+mod rail;
+mod server;
+
+use anyhow::Result;
+use clap::Parser;
+use rdma::{Device, net::Listener};
+use rdma_examples::device::DeviceChoice;
+use rdma_examples::output::{exit_code, say};
+use rdma_examples::tcp::{Meeting, announce, resolve};
+use std::{net::SocketAddr, panic::resume_unwind, process::ExitCode, thread};
+
+use client::{Client, Plan};
+use protocol::Cache;
+use rail::Rail;
+use server::Server;
+
+/// Pulls scattered pages from a server over two devices, and checks what arrives
+#[derive(Parser)]
+#[command(name = "page_transfer", version)]
+struct Args {
+    #[command(flatten)]
+    meeting: Meeting,
+    #[command(flatten)]
+    device: DeviceChoice,
+    /// The second device [default: the first, opened again]
+    #[arg(long, value_name = "DEVICE")]
+    second_dev: Option<String>,
+    #[command(flatten)]
+    cache: Cache,
+    #[command(flatten)]
+    plan: Plan,
+}
+
+fn main() -> ExitCode {
+    exit_code(run(&Args::parse()))
+}
+
+fn run(args: &Args) -> Result<()> {
+    let (meeting, first) = (&args.meeting, args.device.open()?);
+    let second = args.second_dev.as_ref().or(args.device.ib_dev.as_ref());
+    let second = Device::open(second.map_or(first.device().name(), String::as_str))?;
+    let ports = [first, second.port(args.device.ib_port)?];
+    let rails = || anyhow::Ok([Rail::new(&ports[0])?, Rail::new(&ports[1])?]);
+
+    let pull = |server: &[SocketAddr]| {
+        let Plan {
+            transfers, batch, ..
+        } = args.plan;
+        let tallies = Client::new(rails()?, args.cache, args.plan, meeting.timeout)?.run(server)?;
+        for (rail, (port, tally)) in ports.iter().zip(tallies).enumerate() {
+            let (name, done, again) = (port.device().name(), tally.transfers, tally.reconnections);
+            say(format!(
+                "device {rail} ({name}): {done} transfers, {again} reconnections"
+            ))?;
+        }
+        let (pages, size) = (
+            u64::from(transfers) * u64::from(batch),
+            args.cache.page_size,
+        );
+        Ok(say(format!(
+            "{pages} pages of {size} bytes arrived intact"
+        ))?)
+    };
+    if let Some(host) = &meeting.host {
+        return pull(&resolve(host, meeting.port)?);
+    }
+
+    let server = Server::new(rails()?, args.cache, meeting.timeout)?;
+    let listener = Listener::bind(&meeting.local_addresses()[..])?;
+    let address = listener.local_addr();
+    if !meeting.loopback {
+        announce(address);
+        return server.serve(listener);
+    }
+    let serving = thread::spawn(move || server.serve(listener));
+    pull(&[address])?;
+    serving.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
