@@ -273,10 +273,8 @@ fn an_unknown_method_or_mandatory_attribute_is_not_supported() {
         Request::new(0, 0).constant(2, 1).constant(99, 0),
     ] {
         // SAFETY: neither request holds an address.
-        assert_eq!(
-            unsafe { rig.driver.verbs().execute(request) },
-            Err(Errno::EPROTONOSUPPORT)
-        );
+        let answer = unsafe { rig.driver.verbs().execute(request) };
+        assert_eq!(answer, Err(Errno::EPROTONOSUPPORT));
     }
 }
 

@@ -15,7 +15,7 @@ type Test = (&'static str, fn(Host, Host) -> Verdict);
 
 /// Declares tests that take two hosts, and lists them in `TESTS`.
 macro_rules! tests {
-    ($($(#[$attribute:meta])* fn $name:ident($($a:ident)+, $($b:ident)+) $body:block)*) => {
+    ($($(#[$attribute:meta])* fn $name:ident($($a:ident)+: Host, $($b:ident)+: Host $(,)?) $body:block)*) => {
         $(
             $(#[$attribute])*
             fn $name($($a)+: Host, $($b)+: Host) -> crate::Verdict {
@@ -57,7 +57,7 @@ const SUITE: &[&[Test]] = &[
 fn needs<T: Transport>(host: &Host) -> Verdict {
     match host.builder::<T>(1).create() {
         Err(error @ Error::Unsupported { .. }) if is(host, "hns") => Err(error.to_string()),
-        created => Ok(drop(created.unwrap())),
+        created => created.map(drop).map_err(|error| panic!("{error}")),
     }
 }
 

@@ -29,23 +29,29 @@ fn client_of(
     join(client.init(8), qp.init(&server.local).unwrap())
 }
 
-tests! {
-    fn queue_pairs_on_two_completion_queues_share_receives_round_many_laps(mut a, b) {
+tests!(
+    fn queue_pairs_on_two_completion_queues_share_receives_round_many_laps(mut a: Host, b: Host) {
         let mut srq = shared::<Rc>(&b, 5);
         let mut queues = [0, 1].map(|_| b.device.completion_queue(16).unwrap());
         let mut pairs = queues.each_ref().map(|cq| client_of(&a, &b, cq, &srq));
         let pool = b.pd.pool(5, 300).unwrap();
-        srq.post_recv_batch((0..5).map(|token| (pool.take().unwrap(), token))).unwrap();
+        srq.post_recv_batch((0..5).map(|token| (pool.take().unwrap(), token)))
+            .unwrap();
         for round in 0..100 {
             let message = |index: usize| pattern(round + index as u64, round as usize * 3);
             for (index, (client, _)) in pairs.iter_mut().enumerate() {
-                client.post(SendRequest::new(a.pd.buffer_from(&message(index)).unwrap())).unwrap();
+                client
+                    .post(SendRequest::new(a.pd.buffer_from(&message(index)).unwrap()))
+                    .unwrap();
                 a.success(0);
             }
             // Later receives come back first.
             for index in [1, 0] {
                 let received = queues[index].wait(PATIENCE).unwrap().unwrap();
-                assert_eq!((received.queue_pair(), received.outcome().err()), (pairs[index].1.id(), None));
+                assert_eq!(
+                    (received.queue_pair(), received.outcome().err()),
+                    (pairs[index].1.id(), None)
+                );
                 let (token, buffer) = (received.token(), received.into_buffer().unwrap());
                 assert_eq!(buffer[..], message(index));
                 assert_eq!(srq.outstanding(), 4);
@@ -53,28 +59,50 @@ tests! {
             }
         }
         let refused = srq.post_recv(b.buffer(1), 9).unwrap_err();
-        assert!(matches!(refused.kind(), PostErrorKind::QueueFull { depth: 5, .. }) && refused.into_buffer().is_some());
+        assert!(
+            matches!(refused.kind(), PostErrorKind::QueueFull { depth: 5, .. })
+                && refused.into_buffer().is_some()
+        );
     }
 
-    fn datagrams_arrive_in_shared_receives(a, mut b) {
+    fn datagrams_arrive_in_shared_receives(a: Host, mut b: Host) {
         needs::<Ud>(&a)?;
         let mut srq = shared::<Ud>(&b, 4);
-        let server = b.datagrams(b.pd.queue_pair().send(&b.cq, SendCaps::default()).shared_recv(&b.cq, &srq).create().unwrap());
+        let server = b.datagrams(
+            b.pd.queue_pair()
+                .send(&b.cq, SendCaps::default())
+                .shared_recv(&b.cq, &srq)
+                .create()
+                .unwrap(),
+        );
         let mut client = a.datagrams(a.builder(16).create().unwrap());
         let to = client.destination(&server.endpoint()).unwrap();
         for token in 0..10 {
-            srq.post_recv(Buffers::from([b.buffer(3), b.buffer(97)]), token).unwrap();
-            client.post(SendRequest::new(a.filled(token, 100)).to(&to)).unwrap();
+            srq.post_recv(Buffers::from([b.buffer(3), b.buffer(97)]), token)
+                .unwrap();
+            client
+                .post(SendRequest::new(a.filled(token, 100)).to(&to))
+                .unwrap();
             let received = b.success(token);
-            assert_eq!(received.datagram().unwrap().sender().number(), client.number());
-            assert_eq!(received.into_buffers().flat_map(|buffer| buffer.to_vec()).collect::<Vec<_>>(), pattern(token, 100));
+            assert_eq!(
+                received.datagram().unwrap().sender().number(),
+                client.number()
+            );
+            assert_eq!(
+                received
+                    .into_buffers()
+                    .flat_map(|buffer| buffer.to_vec())
+                    .collect::<Vec<_>>(),
+                pattern(token, 100)
+            );
         }
     }
 
-    fn falling_below_the_limit_raises_an_event(mut a, mut b) {
+    fn falling_below_the_limit_raises_an_event(mut a: Host, mut b: Host) {
         let mut srq = shared::<Rc>(&b, 8);
         let (mut client, _server) = client_of(&a, &b, &b.cq, &srq);
-        srq.post_recv_batch((0..4).map(|token| ((), token))).unwrap();
+        srq.post_recv_batch((0..4).map(|token| ((), token)))
+            .unwrap();
         srq.arm_limit(3).unwrap();
         let is_low = |event: &Event| matches!(event, Event::SharedQueueLow { queue, .. } if *queue == srq.id());
         for token in 0..2 {
@@ -87,10 +115,14 @@ tests! {
         assert_says(srq.arm_limit(8).unwrap_err(), &["limit of 8", "1 to 7"]);
     }
 
-    fn a_dropped_queue_pairs_message_still_arrives_and_the_rest_return_at_destroy(mut a, mut b) {
+    fn a_dropped_queue_pairs_message_still_arrives_and_the_rest_return_at_destroy(
+        mut a: Host,
+        mut b: Host,
+    ) {
         let mut srq = shared::<Rc>(&b, 4);
         let (mut client, server) = client_of(&a, &b, &b.cq, &srq);
-        srq.post_recv_batch((1..=3).map(|token| (b.buffer(8), token))).unwrap();
+        srq.post_recv_batch((1..=3).map(|token| (b.buffer(8), token)))
+            .unwrap();
         client.post(SendRequest::new(b"last")).unwrap();
         a.success(0);
         let srq = srq.destroy().unwrap_err().into_inner();
@@ -99,13 +131,28 @@ tests! {
         b.assert_quiet();
         let mut rest = srq.destroy().unwrap();
         rest.sort_by_key(Completion::token);
-        let rest: Vec<_> = rest.into_iter().map(|left| (left.token(), left.outcome().unwrap_err().cause(), left.into_buffer().is_some())).collect();
-        assert_eq!(rest, [(2, Cause::Cancelled, true), (3, Cause::Cancelled, true)]);
+        let rest: Vec<_> = rest
+            .into_iter()
+            .map(|left| {
+                (
+                    left.token(),
+                    left.outcome().unwrap_err().cause(),
+                    left.into_buffer().is_some(),
+                )
+            })
+            .collect();
+        assert_eq!(
+            rest,
+            [(2, Cause::Cancelled, true), (3, Cause::Cancelled, true)]
+        );
     }
 
-    fn a_failed_queue_pair_leaves_the_shared_receives_to_the_others(mut a, mut b) {
+    fn a_failed_queue_pair_leaves_the_shared_receives_to_the_others(mut a: Host, mut b: Host) {
         let mut srq = shared::<Rc>(&b, 4);
-        let ((_, doomed), (mut client, _server)) = (client_of(&a, &b, &b.cq, &srq), client_of(&a, &b, &b.cq, &srq));
+        let ((_, doomed), (mut client, _server)) = (
+            client_of(&a, &b, &b.cq, &srq),
+            client_of(&a, &b, &b.cq, &srq),
+        );
         srq.post_recv(b.buffer(8), 1).unwrap();
         let doomed = doomed.into_errored().unwrap();
         // Soft-RoCE in Linux 6.1 never sends this event.
@@ -117,10 +164,16 @@ tests! {
         a.success(0);
     }
 
-    fn a_shared_queue_reserves_its_depth_once_on_a_completion_queue(a, _b) {
-        let (srq, cq) = (shared::<Rc>(&a, 100), a.device.completion_queue(110).unwrap());
-        let builder = a.pd.queue_pair::<Rc>().send(&cq, SendCaps::builder().depth(1).build()).shared_recv(&cq, &srq.handle());
+    fn a_shared_queue_reserves_its_depth_once_on_a_completion_queue(a: Host, _b: Host) {
+        let (srq, cq) = (
+            shared::<Rc>(&a, 100),
+            a.device.completion_queue(110).unwrap(),
+        );
+        let builder =
+            a.pd.queue_pair::<Rc>()
+                .send(&cq, SendCaps::builder().depth(1).build())
+                .shared_recv(&cq, &srq.handle());
         let created: Vec<_> = std::iter::from_fn(|| builder.create().ok()).collect();
         assert_eq!(created.len(), cq.capacity() as usize - 100);
     }
-}
+);

@@ -13,13 +13,13 @@ fn wakes(cq: &CompletionQueue, within: Duration) -> bool {
     wait_readable(cq.as_fd(), Some(within)).unwrap()
 }
 
-tests! {
-    fn a_wait_with_nothing_to_come_times_out(mut a, _b) {
+tests!(
+    fn a_wait_with_nothing_to_come_times_out(mut a: Host, _b: Host) {
         assert!(a.cq.wait(Duration::ZERO).unwrap().is_none());
         assert!(a.cq.wait(Duration::from_millis(5)).unwrap().is_none());
     }
 
-    fn no_completion_is_missed_between_the_last_poll_and_arming(mut a, mut b) {
+    fn no_completion_is_missed_between_the_last_poll_and_arming(mut a: Host, mut b: Host) {
         let (mut ping, mut pong) = connect::<Rc>(&a, &b, 4);
         ping.post_recv((), 0).unwrap();
         pong.post_recv((), 0).unwrap();
@@ -42,7 +42,7 @@ tests! {
         assert_eq!((ping.failure(), pong.failure()), (None, None));
     }
 
-    fn an_armed_queues_descriptor_wakes_once_for_each_arming(mut a, mut b) {
+    fn an_armed_queues_descriptor_wakes_once_for_each_arming(mut a: Host, mut b: Host) {
         let (mut sender, mut receiver) = connect::<Rc>(&a, &b, 4);
         for token in 0..6 {
             receiver.post_recv((), token).unwrap();
@@ -55,7 +55,7 @@ tests! {
         }
     }
 
-    fn only_a_solicited_message_wakes_a_queue_armed_for_those(mut a, mut b) {
+    fn only_a_solicited_message_wakes_a_queue_armed_for_those(mut a: Host, mut b: Host) {
         let (mut sender, mut receiver) = connect::<Rc>(&a, &b, 4);
         receiver.post_recv_batch([((), 1), ((), 2)]).unwrap();
         b.cq.arm_solicited().unwrap();
@@ -64,10 +64,13 @@ tests! {
         assert!(!wakes(&b.cq, Duration::from_millis(30)));
         sender.post(SendRequest::new(()).solicited()).unwrap();
         assert!(wakes(&b.cq, PATIENCE));
-        assert_eq!(b.cq.poll().map(|done| done.token()).collect::<Vec<_>>(), [1, 2]);
+        assert_eq!(
+            b.cq.poll().map(|done| done.token()).collect::<Vec<_>>(),
+            [1, 2]
+        );
     }
 
-    fn dropping_a_queue_pair_wakes_the_thread_that_waits_for_it(mut a, _b) {
+    fn dropping_a_queue_pair_wakes_the_thread_that_waits_for_it(mut a: Host, _b: Host) {
         let mut qp = a.init::<Rc>(1);
         qp.post_recv(a.buffer(8), 1).unwrap();
         let dropper = std::thread::spawn(move || {
@@ -77,4 +80,4 @@ tests! {
         a.failure(1);
         dropper.join().unwrap();
     }
-}
+);

@@ -16,6 +16,7 @@ address add 192.0.2.1/24 dev rdma0
 address add 2001:db8::1/64 dev rdma0 nodad
 END
 rdma link add rxe0 type rxe netdev rdma0
+echo 4 >/proc/sys/vm/nr_hugepages
 # On an installed system udev does this.
 chmod 666 /dev/infiniband/*
 

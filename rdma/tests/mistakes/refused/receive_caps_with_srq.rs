@@ -5,8 +5,8 @@ pub fn example(
     cq: &CompletionQueue,
     srq: &SharedReceiveQueue<Rc>,
 ) -> Result<(), Box<dyn std::error::Error>> {
-    let qp = pd.queue_pair::<Rc>().shared_recv(cq, srq);
-    qp.recv(cq, RecvCaps::default()).create()?;
+    let qp = pd.queue_pair::<Rc>().send(cq, SendCaps::default());
+    qp.shared_recv(cq, srq).recv(cq, RecvCaps::default()).create()?;
     Ok(())
 }
 
