@@ -29,7 +29,7 @@ fn kv_store_checks_itself_in_one_process_and_in_two() {
 
 #[test]
 #[cfg_attr(qemu_user, ignore = "it takes minutes when emulated")]
-fn kv_store_serves_a_thousand_connections_under_the_usual_limit_on_descriptors() {
+fn kv_store_serves_a_thousand_connections_under_the_usual_limit_on_sockets() {
     let mut script = tempfile::NamedTempFile::new().unwrap();
     let flags = "--loopback -d sim:mlx5,memlock=unlimited -c 1000 -n 10 --timeout 120";
     writeln!(
@@ -47,16 +47,18 @@ fn kv_store_outlives_killed_garbled_and_foreign_clients() {
     let client = |program: &str| format!("@{program} {DEVICE} -p {port} 127.0.0.1");
     run(&client("kv_store --put colour blue")).succeeded(&[]);
 
-    let descriptors = || {
-        std::fs::read_dir(format!("/proc/{}/fd", server.id()))
-            .unwrap()
+    // Doorbell pages, which are files on the software NIC, are kept for later queue pairs.
+    let sockets = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", server.id())).unwrap();
+        let targets = files.filter_map(|file| file.ok()?.path().read_link().ok());
+        targets
+            .filter(|target| target.to_string_lossy().starts_with("socket:"))
             .count()
     };
+    let before = sockets();
     let mut doomed = start(&client("kv_store -c 16 -n 1000000000"));
-    let before = descriptors();
-    doomed.until("has connected", |_| {
-        (descriptors() >= before + 8).then_some(())
-    });
+
+    doomed.until("has connected", |_| (sockets() >= before + 8).then_some(()));
     drop(doomed);
     let mut garbled = TcpStream::connect(("127.0.0.1", port)).unwrap();
     garbled.write_all(b"GET / HTTP/1.1\r\n").unwrap();
@@ -67,7 +69,7 @@ fn kv_store_outlives_killed_garbled_and_foreign_clients() {
     let long = "k".repeat(65);
     run(&client(&format!("kv_store --get {long}"))).failed(&["65 bytes", "limit of 64"]);
     support::eventually("the server to let go", || {
-        (descriptors() <= before).then_some(())
+        (sockets() <= before).then_some(())
     });
 }
 

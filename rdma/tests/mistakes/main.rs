@@ -1,6 +1,6 @@
 //! Mistakes that must not compile. Each has a twin that differs as little as it can, and does.
 //!
-//! The messages are those of the newest Rust; `TRYBUILD=overwrite` records them again.
+//! Each Rust words its messages differently; `TRYBUILD=overwrite` records them again.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -24,7 +24,7 @@ fn every_mistake_has_a_twin() {
 }
 
 #[test]
-#[cfg_attr(qemu_user, ignore = "it runs the compiler")]
+#[rustversion::attr(not(stable(1.95)), ignore = "the messages are those of Rust 1.95")]
 fn mistakes_are_refused_with_their_messages_and_their_twins_compile() {
     let cases = trybuild::TestCases::new();
     cases.compile_fail("tests/mistakes/refused/*.rs");
