@@ -14,8 +14,8 @@ use crate::transport::Transport;
 /// Requests that share one doorbell, which rings when this is submitted or dropped.
 ///
 /// Only the last is signalled, unless a request says otherwise. A refused request does not spoil
-/// the batch: those before it stay posted. A batch that is leaked may leave its queue stalled until
-/// it is reset.
+/// the batch: those before it stay posted. After a batch is leaked, its queue refuses every
+/// request until it is reset.
 ///
 /// ```
 /// # use rdma::{*, state::Rts, transport::Rc};

@@ -110,6 +110,9 @@ pub enum PostErrorKind {
         /// Its length.
         length: usize,
     },
+    /// A [`Batch`](crate::Batch) was neither submitted nor dropped.
+    #[error("an earlier batch was leaked with its last request unfinished (reset the queue pair)")]
+    BatchLeaked,
     /// The device has no atomics.
     #[error("this device does not support atomics")]
     AtomicsUnsupported,

@@ -132,7 +132,7 @@ tests!(
         a.assert_quiet();
     }
 
-    fn a_leaked_batch_gives_its_buffers_back_at_a_reset(mut a: Host, b: Host) {
+    fn a_leaked_batch_stops_its_queue_and_gives_its_buffers_back_at_a_reset(mut a: Host, b: Host) {
         let (mut writer, _owner) = connect::<Rc>(&a, &b, 16);
         let target = b.buffer(8).expose(WriteOnly).unwrap();
         let mut batch = writer.batch();
@@ -142,6 +142,17 @@ tests!(
                 .unwrap()
         });
         std::mem::forget(batch);
+        let write = || WriteRequest::new(b"too late", target.remote());
+        assert_eq!(
+            writer.post(write()).unwrap_err().kind(),
+            PostErrorKind::BatchLeaked
+        );
+        assert_eq!(
+            writer.post_batch([write()]).unwrap_err().kind(),
+            PostErrorKind::BatchLeaked
+        );
+        writer.flush();
+        a.assert_quiet();
         let (mut writer, _owner) = join(writer.reset().unwrap().init(&a.local).unwrap(), b.init(4));
         (0..2).for_each(|token| assert_eq!(a.failure(token).cause(), Cause::Cancelled));
         writer

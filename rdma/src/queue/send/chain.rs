@@ -90,6 +90,9 @@ impl Chain {
 impl Books {
     #[inline(always)]
     fn batch_window(&self, head: u64) -> Window {
+        if self.open_batches != 1 {
+            return Window::CLOSED;
+        }
         self.pair
             .send
             .window(self.longest_run.saturating_sub(head - self.signaled_to) + 1)
@@ -113,6 +116,7 @@ impl Sender {
     #[inline(always)]
     pub fn start_chain(&mut self) -> Chain {
         self.window = Window::CLOSED;
+        self.books.open_batches += 1;
         let head = self.pair().send.head();
         let last = Written {
             wqe: std::ptr::null_mut(),
@@ -226,6 +230,7 @@ impl Sender {
 
     #[inline(always)]
     unsafe fn ring_after(&mut self, mut last: Written, signal: bool, alone: bool) {
+        self.books.open_batches -= 1;
         if last.wqe.is_null() {
             return;
         }

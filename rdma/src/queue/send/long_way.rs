@@ -8,9 +8,9 @@ use super::{Sender, ring_doorbell};
 use crate::completion::Kind;
 use crate::memory::Buffers;
 use crate::queue::ledger::{Slot, Target, Window};
-use crate::request::PostError;
 use crate::request::local::{List, Local};
 use crate::request::plan::{Need, Options, Plan};
+use crate::request::{PostError, PostErrorKind};
 
 /// Where a request stands among those that share its doorbell.
 #[derive(Clone, Copy)]
@@ -35,8 +35,11 @@ impl Sender {
         if let Need::Sink { length } = plan.need {
             list.stop_after(length);
         }
-        if let Err(kind) = local
-            .gather(&mut list)
+        let own_batches = u64::from(matches!(place, Place::Batched(_)));
+        if let Err(kind) = (self.books.open_batches == own_batches)
+            .then_some(())
+            .ok_or(PostErrorKind::BatchLeaked)
+            .and_then(|()| local.gather(&mut list))
             .and_then(|()| self.rules.check(&plan, inline, &list, ledger))
         {
             return Err(PostError::new(
@@ -102,6 +105,7 @@ impl Sender {
     pub fn flush(&mut self) {
         // A queue that is full ends in a signalled request, so there is room.
         if self.books.signaled_to != self.pair().send.head()
+            && self.books.open_batches == 0
             && self.pair().send.check_room().is_ok()
         {
             let plan = Plan::new(

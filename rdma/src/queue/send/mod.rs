@@ -42,6 +42,9 @@ struct Books {
     signaled_to: u64,
     /// The most unsignalled requests in a row.
     longest_run: u64,
+    /// Batches that were started and not submitted. One that was leaked has left its last WQE half
+    /// written, so no later doorbell may lead the device to it.
+    open_batches: u64,
 }
 
 impl Sender {
@@ -65,6 +68,7 @@ impl Sender {
             books: Books {
                 pair,
                 signaled_to: 0,
+                open_batches: 0,
                 longest_run,
             },
             window: Window::CLOSED,
@@ -102,6 +106,7 @@ impl Sender {
 
     pub fn reset(&mut self) {
         self.books.signaled_to = self.pair().send.head();
+        self.books.open_batches = 0;
         with_ring!(AnySendRing, &mut self.ring, |ring| ring.reset());
     }
 
@@ -112,7 +117,7 @@ impl Sender {
     #[inline(always)]
     pub unsafe fn post<L: Local>(&mut self, plan: Plan<'_>, local: L) -> Result<(), PostError> {
         if self.window.is_closed() {
-            self.window.reopen(&self.books.pair.send);
+            self.reopen();
         }
         if !self.window.is_closed()
             && let Some(admitted) =
@@ -137,6 +142,14 @@ impl Sender {
         // A new tuple, so that the request stays in registers on the way above.
         // SAFETY: the caller vouches for it.
         unsafe { self.post_in_full((plan.copied(), local, Place::Alone)) }.map(drop)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reopen(&mut self) {
+        if self.books.open_batches == 0 {
+            self.window = self.pair().send.window(u64::MAX);
+        }
     }
 }
 

@@ -8,8 +8,8 @@ use rdma::sim::Node;
 
 use super::sanitizer;
 
-/// The library's own memory takes the header of each datagram, in a write of exactly this size.
-const DATAGRAM_PREFIX: usize = 40;
+/// The library's own memory takes the header of each datagram, IPv4 or IPv6, in one write.
+const HEADER_SIZES: [usize; 2] = [20, 40];
 
 #[derive(Default)]
 pub struct Grants(Mutex<Table>);
@@ -50,7 +50,7 @@ impl Grants {
         let grants = self.clone();
         node.observe(move |range, write, is_region| {
             sanitizer::assert_allocated(&range);
-            let is_prefix = write && range.len() == DATAGRAM_PREFIX;
+            let is_prefix = write && HEADER_SIZES.contains(&range.len());
             assert!(
                 !is_region || is_prefix || grants.allow(&range, write),
                 "the NIC was led to {} {range:x?}, which is in the user's hands",

@@ -70,3 +70,7 @@ pub fn live_bytes() -> usize {
     let mappings = MAPPINGS.lock().unwrap();
     mappings.live.iter().map(|(_, length)| length).sum()
 }
+
+pub fn own_heap_bytes() -> usize {
+    MAPPINGS.lock().unwrap().live.capacity() * size_of::<(usize, usize)>()
+}

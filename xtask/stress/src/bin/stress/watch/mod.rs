@@ -19,7 +19,7 @@ impl Holdings {
     pub fn now() -> Self {
         let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().count();
         Self {
-            heap_bytes: heap::live_bytes(),
+            heap_bytes: heap::live_bytes() - mappings::own_heap_bytes(),
             mapped_bytes: mappings::live_bytes(),
             descriptors,
         }
