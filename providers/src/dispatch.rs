@@ -25,10 +25,11 @@ macro_rules! any_ring {
         $(#[$doc])*
         #[repr(u8)]
         pub enum $name {
-            Mlx5(crate::mlx5::$ring),
-            Mlx4(crate::mlx4::$ring),
-            Hns(crate::hns::$ring),
-            Rxe(crate::rxe::$ring),
+            // With a gap in the tags a match is a comparison or two, and not a jump table.
+            Mlx5(crate::mlx5::$ring) = 2,
+            Mlx4(crate::mlx4::$ring) = 0,
+            Hns(crate::hns::$ring) = 1,
+            Rxe(crate::rxe::$ring) = 0x7f,
         }
     };
 }
@@ -66,7 +67,7 @@ macro_rules! with_ring {
 /// As [`with_ring`], but does nothing for rxe.
 ///
 /// It is for code that is inlined into users' loops. rxe's doorbell is a system call, so it gains
-/// nothing there, and a fourth case would cost the other three a jump table.
+/// nothing there.
 #[macro_export]
 macro_rules! with_card_ring {
     ($any:ident, $value:expr, |$ring:ident| $body:expr) => {

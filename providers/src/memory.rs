@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rdma_sys::{Errno, Pages, page_size};
 
@@ -21,37 +21,41 @@ pub fn pinning(bytes: usize) -> impl FnOnce(Errno) -> Error {
 /// A cache line each, so that queues on different threads do not share one.
 const RECORD_BYTES: usize = 64;
 
-/// A page, and an offset in it.
-type Place = (Arc<Pages>, usize);
-
 /// Hands out doorbell records, many to a page, since the kernel pins a page once per context.
 #[derive(Clone, Default)]
-pub struct Records {
-    free: Arc<Mutex<Vec<Place>>>,
+pub struct Records(Arc<Mutex<Supply>>);
+
+#[derive(Default)]
+struct Supply {
+    pages: Vec<Arc<Pages>>,
+    /// Addresses in those pages.
+    free: Vec<u64>,
 }
 
 /// 64 zeroed bytes. Its kernel object keeps a clone, so it is reused only after a destroy.
 pub struct Record {
-    page: Arc<Pages>,
-    offset: usize,
+    address: u64,
     home: Records,
 }
 
 impl Records {
+    fn supply(&self) -> MutexGuard<'_, Supply> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn take(&self) -> Result<Arc<Record>, Error> {
-        let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
-        let (page, offset) = match free.pop() {
-            Some(record) => record,
-            None => {
-                let page = ring_pages(page_size())?;
-                let others = (RECORD_BYTES..page_size()).step_by(RECORD_BYTES).rev();
-                free.extend(others.map(|offset| (page.clone(), offset)));
-                (page, 0)
-            }
-        };
+        let mut supply = self.supply();
+        if supply.free.is_empty() {
+            let page = ring_pages(page_size())?;
+            let offsets = (0..page_size()).step_by(RECORD_BYTES).rev();
+            supply
+                .free
+                .extend(offsets.map(|offset| page.address() + offset as u64));
+            supply.pages.push(page);
+        }
+        let address = supply.free.pop().expect("a page holds many");
         let record = Record {
-            page,
-            offset,
+            address,
             home: self.clone(),
         };
         // SAFETY: the record lies in its page, and neither the device nor another queue uses it.
@@ -62,23 +66,18 @@ impl Records {
 
 impl Record {
     pub fn as_ptr(&self) -> NonNull<u8> {
-        // SAFETY: `offset` is within the page.
-        unsafe { self.page.as_ptr().add(self.offset) }
+        NonNull::new(std::ptr::with_exposed_provenance_mut(self.address as usize))
+            .expect("it lies in a mapping")
     }
 
     /// The address to give the kernel.
     pub fn address(&self) -> u64 {
-        self.as_ptr().as_ptr().expose_provenance() as u64
+        self.address
     }
 }
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let mut free = self
-            .home
-            .free
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        free.push((self.page.clone(), self.offset));
+        self.home.supply().free.push(self.address);
     }
 }

@@ -13,6 +13,12 @@ pub const MAX_SEGMENTS: usize = 32;
 /// The longest segment. A longer one would set the bit that marks inline data on mlx4 and mlx5.
 pub const MAX_SEGMENT_LENGTH: u32 = (1 << 31) - 1;
 
+/// Whether a segment can have this length.
+#[inline(always)]
+pub fn is_one_segment(length: usize) -> bool {
+    length.wrapping_sub(1) < MAX_SEGMENT_LENGTH as usize
+}
+
 /// Registered memory, as the device addresses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Segment {

@@ -60,6 +60,7 @@ impl Object {
     /// Holds a parent, or memory that the device uses, until the object is destroyed.
     pub fn keep(&self, dependency: Arc<dyn Any + Send + Sync>) {
         if let Some(kept) = &mut *self.kept.write().unwrap_or_else(PoisonError::into_inner) {
+            kept.reserve_exact(1);
             kept.push(dependency);
         }
     }

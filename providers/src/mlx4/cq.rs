@@ -96,20 +96,24 @@ impl CompletionRing for CompletionQueue {
 
     #[inline(always)]
     unsafe fn quick(&self, cqe: Cqe) -> Quick {
-        const LAST_SENT: u8 = cqe::IS_SEND | (cqe::RESIZE - 1);
+        /// An opcode bit that errors and resizes have, and none of the requests that we post.
+        const UNUSUAL: u8 = 0x04;
+        const { assert!(cqe::ERROR & cqe::RESIZE & UNUSUAL != 0) };
         // SAFETY: the device leaves a peeked entry alone until `advance`.
         let entry = unsafe { cqe.0.cast::<CompletionEntry>().as_ref() };
         let queue = entry.queue_pair.get() & QUEUE_PAIR_MASK;
-        match entry.owner_opcode & (cqe::IS_SEND | cqe::OPCODE_MASK) {
-            cqe::IS_SEND..=LAST_SENT => Quick::Sent {
+        if entry.owner_opcode & (cqe::IS_SEND | UNUSUAL) == cqe::IS_SEND {
+            Quick::Sent {
                 queue,
                 counter: entry.counter.get(),
-            },
-            cqe::RECEIVED_SEND => Quick::Received {
+            }
+        } else if entry.owner_opcode & (cqe::IS_SEND | cqe::OPCODE_MASK) == cqe::RECEIVED_SEND {
+            Quick::Received {
                 queue,
                 length: entry.length.get(),
-            },
-            _ => Quick::Other,
+            }
+        } else {
+            Quick::Other
         }
     }
 
@@ -144,8 +148,9 @@ impl CompletionRing for CompletionQueue {
 
     #[inline(always)]
     fn advance(&mut self) {
-        self.cursor.advance();
-        let position = (self.position + 1) & POSITION_MASK;
+        let mut position = self.position + 1;
+        // The ring's size divides 2^24, so the position can only overflow where it wraps.
+        self.cursor.advance_and(|| position &= POSITION_MASK);
         self.position = position;
         barrier::before_consumer_index();
         self.consumed.set(position);

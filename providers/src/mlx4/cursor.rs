@@ -58,9 +58,15 @@ impl Cursor {
 
     #[inline(always)]
     pub fn advance(&mut self) {
+        self.advance_and(|| ());
+    }
+
+    #[inline(always)]
+    pub fn advance_and(&mut self, on_wrap: impl FnOnce()) {
         let next = self.next.as_ptr().wrapping_add(self.stride);
         if next.addr() == self.end {
             self.wrap();
+            on_wrap();
         } else {
             // SAFETY: it is the start of a slot.
             self.next = unsafe { NonNull::new_unchecked(next) };

@@ -12,6 +12,7 @@ pub struct RecvQueue {
     cursor: Cursor,
     /// The device reads a whole slot unless the list ends, whatever was asked for at creation.
     segments: u32,
+    /// Only the low 16 bits count.
     counter: u32,
     record: RecordWord,
 }

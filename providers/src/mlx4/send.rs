@@ -17,7 +17,7 @@ use crate::driver::Transport;
 use crate::work::{Destination, Operation, Payload, Remote, SendRing, Work, Written};
 
 /// Stands for the size of a WQE that does not gain by BlueFlame.
-const NOT_FOR_BLUEFLAME: u32 = u32::MAX;
+const NOT_FOR_BLUEFLAME: u32 = 0;
 
 pub struct SendQueue {
     cursor: Cursor,

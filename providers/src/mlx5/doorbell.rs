@@ -149,6 +149,7 @@ enum Supply {
     /// We allocate pages as queues need them, and tell the kernel which one a queue uses.
     Dynamic {
         exclusive: Mutex<Vec<Arc<Doorbell>>>,
+        shared: Arc<Doorbell>,
     },
     /// The kernel allocated the pages with the context, and tells us which register a queue uses.
     Static(Vec<Arc<Doorbell>>),
@@ -159,12 +160,14 @@ impl Doorbells {
         let geometry = Geometry::of(device)?;
         let total = device.tot_bfregs as usize;
         if total == 0 {
+            let common = Page::allocate(verbs, uar_type::NC)?;
             return Ok(Self {
                 geometry,
-                common: Page::allocate(verbs, uar_type::NC)?,
                 supply: Supply::Dynamic {
                     exclusive: Mutex::default(),
+                    shared: geometry.doorbell(&common, 0, false),
                 },
+                common,
             });
         }
         let per_page = geometry.registers();
@@ -188,12 +191,12 @@ impl Doorbells {
 
     /// The register for a new queue pair, unless the kernel is the one to choose.
     pub fn choose(&self, verbs: &Arc<Verbs>) -> Option<Arc<Doorbell>> {
-        let Supply::Dynamic { exclusive } = &self.supply else {
+        let Supply::Dynamic { exclusive, shared } = &self.supply else {
             return None;
         };
         let mut exclusive = exclusive.lock().unwrap_or_else(PoisonError::into_inner);
         let own = self.unused(verbs, &mut exclusive);
-        Some(own.unwrap_or_else(|| self.geometry.doorbell(&self.common, 0, false)))
+        Some(own.unwrap_or_else(|| shared.clone()))
     }
 
     fn unused(&self, verbs: &Arc<Verbs>, all: &mut Vec<Arc<Doorbell>>) -> Option<Arc<Doorbell>> {

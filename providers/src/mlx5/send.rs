@@ -83,9 +83,10 @@ impl SendRing for SendQueue {
         let units = unsafe {
             let (opcode, immediate, header) = write_header(wqe, work.operation);
             let units = header + blocks.write_payload(wqe, header, payload);
-            // A `Control`, as two words.
+            // A `Control`, as two words. Its counter is the middle of a big-endian one.
+            const { assert!(offset_of!(Control, counter) == 1) };
             let first = number
-                | at(offset_of!(Control, counter), counter.to_be().into())
+                | u64::from((u32::from(counter) << 8).to_be())
                 | at(offset_of!(Control, opcode), opcode.into())
                 | at(offset_of!(Control, units), units as u64);
             let second = at(offset_of!(Control, flags), flags(&work).into())

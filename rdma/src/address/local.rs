@@ -1,6 +1,7 @@
 //! The local end of a path, and the route from it to a peer.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use rdma_providers::driver::{GlobalRoute, Route};
 use rdma_sys::abi::AhAttr;
@@ -30,7 +31,8 @@ const MAX_VLAN_PRIORITY: u8 = 7;
 #[doc(alias = "ibv_ah_attr")]
 #[derive(Clone, Debug)]
 pub struct LocalAddress<M: Mtu = Negotiated> {
-    pub(crate) origin: Origin,
+    /// Shared with every queue pair that uses it.
+    pub(crate) origin: Arc<Origin>,
     marker: PhantomData<M>,
 }
 
@@ -57,7 +59,7 @@ pub(crate) struct Origin {
 impl LocalAddress {
     pub(super) fn new(origin: Origin) -> Self {
         Self {
-            origin,
+            origin: Arc::new(origin),
             marker: PhantomData,
         }
     }
@@ -67,10 +69,8 @@ impl LocalAddress {
     /// # Errors
     /// It is above the port's active MTU.
     pub fn require_mtu<M: FixedMtu>(self) -> Result<LocalAddress<M>> {
-        let origin = Origin {
-            mtu_is_fixed: true,
-            ..self.with_mtu(M::PATH)?.origin
-        };
+        let mut origin = self.with_mtu(M::PATH)?.origin;
+        Arc::make_mut(&mut origin).mtu_is_fixed = true;
         Ok(LocalAddress {
             origin,
             marker: PhantomData,
@@ -89,7 +89,7 @@ impl LocalAddress {
                 active: self.origin.active_mtu,
             });
         }
-        self.origin.mtu = mtu;
+        Arc::make_mut(&mut self.origin).mtu = mtu;
         Ok(self)
     }
 }
@@ -127,7 +127,7 @@ impl<M: Mtu> LocalAddress<M> {
             MAX_SERVICE_LEVEL
         };
         check_range("a service level", service_level, 0, most)?;
-        self.origin.service_level = service_level;
+        Arc::make_mut(&mut self.origin).service_level = service_level;
         Ok(self)
     }
 
@@ -135,7 +135,7 @@ impl<M: Mtu> LocalAddress<M> {
     #[doc(alias = "tos", alias = "dscp")]
     #[must_use]
     pub fn with_traffic_class(mut self, traffic_class: u8) -> Self {
-        self.origin.traffic_class = traffic_class;
+        Arc::make_mut(&mut self.origin).traffic_class = traffic_class;
         self
     }
 
@@ -143,7 +143,7 @@ impl<M: Mtu> LocalAddress<M> {
     /// kernel uses the route's own.
     #[must_use]
     pub fn with_hop_limit(mut self, hop_limit: u8) -> Self {
-        self.origin.hop_limit = hop_limit;
+        Arc::make_mut(&mut self.origin).hop_limit = hop_limit;
         self
     }
 
@@ -154,7 +154,7 @@ impl<M: Mtu> LocalAddress<M> {
     /// It has more than 20 bits.
     pub fn with_flow_label(mut self, flow_label: u32) -> Result<Self> {
         check_range("a flow label", flow_label, 0, MAX_FLOW_LABEL)?;
-        self.origin.flow_label = flow_label;
+        Arc::make_mut(&mut self.origin).flow_label = flow_label;
         Ok(self)
     }
 
@@ -170,7 +170,7 @@ impl<M: Mtu> LocalAddress<M> {
             0,
             self.port().attributes()?.p_key_slots.saturating_sub(1),
         )?;
-        self.origin.p_key_index = index;
+        Arc::make_mut(&mut self.origin).p_key_index = index;
         Ok(self)
     }
 }

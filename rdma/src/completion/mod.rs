@@ -43,19 +43,31 @@ pub struct Completion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Kind {
+    /// On a connection, into at most one buffer. Being 0, it costs a slot no instruction.
+    Receive,
     Send,
     Write,
     Read,
     CompareSwap,
     FetchAdd,
-    /// On a connection, into at most one buffer.
-    Receive,
+
     /// Any other receive.
     ReceiveInFull,
     /// A receive that a WRITE with immediate consumed.
     WriteArrived,
     /// Posted by `flush`; the user never sees its completion. No other kind has this bit.
     Flush = 0x80,
+}
+
+impl Kind {
+    #[inline(always)]
+    pub(crate) fn of_single_receive(is_datagram: bool) -> Self {
+        if is_datagram {
+            Self::ReceiveInFull
+        } else {
+            Self::Receive
+        }
+    }
 }
 
 /// What a successful request did.

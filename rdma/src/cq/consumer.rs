@@ -9,7 +9,7 @@ use rdma_providers::dispatch::AnyCompletionRing;
 use rdma_providers::{with_card_ring, with_ring};
 
 use super::Shared;
-use super::table::Table;
+use super::table::{Cache, Table};
 use crate::completion::{Completion, Kind};
 use crate::queue::pair::Pair;
 
@@ -57,7 +57,8 @@ impl Consumer {
                 let cqe = ring.peek();
                 if !desk.shared.inbox.wants_attention() {
                     // SAFETY: it was just peeked, and no notice is waiting.
-                    let taken = unsafe { desk.take_quickly(ring, ring.quick(cqe?)) };
+                    let taken =
+                        unsafe { desk.take_quickly(ring, desk.table.cache(), ring.quick(cqe?)) };
                     if taken.is_some() {
                         return taken;
                     }
@@ -71,11 +72,63 @@ impl Consumer {
         self.desk.staged.take()
     }
 
+    /// As up to `left` calls of [`poll_one`](Self::poll_one), but it chooses the provider and finds a
+    /// run once for many completions.
+    #[inline(always)]
+    pub fn fold<A>(
+        &mut self,
+        mut left: usize,
+        mut total: A,
+        mut add: impl FnMut(A, Completion) -> A,
+    ) -> A {
+        while left > 0 {
+            let desk = &mut self.desk;
+            if desk.run.is_none() {
+                let (inbox, cache) = (NonNull::from(&desk.shared.inbox), desk.table.cache());
+
+                with_card_ring!(AnyCompletionRing, &mut self.ring, |ring| loop {
+                    let cqe = ring.peek();
+                    // SAFETY: the desk keeps the inbox.
+                    if unsafe { inbox.as_ref() }.wants_attention() {
+                        break;
+                    }
+                    let Some(cqe) = cqe else { return total };
+                    // SAFETY: it was just peeked, no notice is waiting, and only the long way changes
+                    // the table.
+                    let Some(taken) = (unsafe { desk.take_quickly(ring, cache, ring.quick(cqe)) })
+                    else {
+                        break;
+                    };
+                    total = add(total, taken);
+                    left -= 1;
+                    if left == 0 {
+                        return total;
+                    }
+                });
+            }
+            if desk.run.is_some() {
+                (left, total) = desk.fold_run(left, total, &mut add);
+            } else {
+                self.poll_in_full();
+                let Some(completion) = self.desk.staged.take() else {
+                    break;
+                };
+                total = add(total, completion);
+                left -= 1;
+            }
+        }
+        total
+    }
+
     #[inline(never)]
     fn poll_in_full(&mut self) {
-        with_ring!(AnyCompletionRing, &mut self.ring, |ring| self
-            .desk
-            .stage_next(ring));
+        let desk = &mut self.desk;
+        with_ring!(AnyCompletionRing, &mut self.ring, |ring| {
+            // SAFETY: there is no run, and whatever was staged has been taken.
+            if desk.run.is_some() || unsafe { desk.stage_message(ring) }.is_none() {
+                desk.stage_next(ring);
+            }
+        });
     }
 }
 
@@ -86,31 +139,57 @@ impl Desk {
         // SAFETY: the table keeps the pair.
         let pair = unsafe { self.run?.as_ref() };
         let tail = pair.send.tail();
-        // SAFETY: this is the consumer, a run is never empty, and a CQE has covered all of it.
-        let slot = unsafe {
-            let slot = pair.send.take(tail);
-            pair.send.retire(tail);
-            slot
+        if tail + 1 >= self.run_end {
+            self.run = None;
+            // A panic in a fold can leave a run that has ended.
+            if tail == self.run_end {
+                return None;
+            }
+        }
+        // SAFETY: this is the consumer, and a CQE has covered all of the run.
+        let slot = unsafe { pair.send.drain(tail, 1) }.next()?;
+        Some(slot.unless_flush()?.complete(pair.id))
+    }
+
+    /// Takes some of the run, up to `left`, and says how many more are wanted.
+    #[inline(always)]
+    fn fold_run<A>(
+        &mut self,
+        mut left: usize,
+        mut total: A,
+        add: &mut impl FnMut(A, Completion) -> A,
+    ) -> (usize, A) {
+        // SAFETY: the table keeps the pair.
+        let Some(pair) = self.run.map(|pair| unsafe { pair.as_ref() }) else {
+            return (left, total);
         };
-        if tail + 1 == self.run_end {
+        let first = pair.send.tail();
+        let count = (self.run_end - first)
+            .min(pair.send.before_wrap(first))
+            .min(left as u64);
+        left -= count as usize;
+        // SAFETY: this is the consumer, and a CQE has covered all of the run.
+        for slot in unsafe { pair.send.drain(first, count) } {
+            match slot.unless_flush() {
+                Some(slot) => total = add(total, slot.complete(pair.id)),
+                None => left += 1,
+            }
+        }
+        if pair.send.tail() == self.run_end {
             self.run = None;
         }
-        if slot.is_flush() {
-            // It has no buffers; this spares the caller their drop code.
-            std::mem::forget(slot);
-            return None;
-        }
-        Some(slot.complete(pair.id))
+        (left, total)
     }
 
     /// Takes the slot that a CQE is for, or starts the run that it ends.
     ///
     /// # Safety
-    /// `quick` is the ring's next CQE, and no notice precedes it.
+    /// `quick` is the ring's next CQE, no notice precedes it, and `cache` is the table's.
     #[inline(always)]
     unsafe fn take_quickly(
         &mut self,
         ring: &mut impl CompletionRing,
+        cache: Cache,
         quick: Quick,
     ) -> Option<Completion> {
         // SAFETY: this is the consumer, and the table keeps its pairs. Each slot is outstanding, and
@@ -119,7 +198,7 @@ impl Desk {
         unsafe {
             match quick {
                 Quick::Sent { queue, counter } => {
-                    let pair = self.table.cached(queue, Side::Send)?.as_ref();
+                    let pair = cache.get(queue, Side::Send)?.as_ref();
                     let (ledger, tail) = (&pair.send, pair.send.tail());
                     if tail == ledger.head() {
                         return None;
@@ -128,7 +207,9 @@ impl Desk {
                         .peek(tail)
                         .is_plainly_for(counter, ledger.counter_mask)
                     {
-                        self.start_run(ring, pair, counter);
+                        let last = ledger.find_between(tail, ledger.head(), counter)?;
+                        (self.run, self.run_end) = (Some(NonNull::from(pair)), last + 1);
+                        ring.advance();
                         return None;
                     }
                     let slot = ledger.take(tail);
@@ -137,7 +218,7 @@ impl Desk {
                     Some(slot.complete(pair.id))
                 }
                 Quick::Received { queue, length } => {
-                    let pair = self.table.cached(queue, Side::Receive)?.as_ref();
+                    let pair = cache.get(queue, Side::Receive)?.as_ref();
                     let (ledger, tail) = (&pair.recv, pair.recv.tail());
                     if tail == ledger.head() {
                         return None;
@@ -157,17 +238,6 @@ impl Desk {
                 }
                 Quick::Other => None,
             }
-        }
-    }
-
-    /// # Safety
-    /// As for [`take_quickly`](Self::take_quickly), with a successful send's CQE for `pair`.
-    #[inline(never)]
-    unsafe fn start_run(&mut self, ring: &mut impl CompletionRing, pair: &Pair, counter: u16) {
-        // SAFETY: this is the consumer.
-        if let Some(last) = unsafe { pair.send.find(pair.send.limit(), counter) } {
-            (self.run, self.run_end) = (Some(NonNull::from(pair)), last + 1);
-            ring.advance();
         }
     }
 }

@@ -105,14 +105,11 @@ impl Desk {
     unsafe fn cancel_oldest(&mut self, pair: &Pair, side: Side, cause: Cause) {
         let (ledger, tail) = (pair.ledger(side), pair.ledger(side).tail());
         // SAFETY: this is the consumer, and the caller vouches for the rest.
-        let slot = unsafe {
-            let slot = ledger.take(tail);
-            ledger.retire(tail);
-            slot
-        };
-        self.staged
-            .insert(slot.complete(pair.id))
-            .fail(cause.into());
+        for slot in unsafe { ledger.drain(tail, 1) } {
+            self.staged
+                .insert(slot.complete(pair.id))
+                .fail(cause.into());
+        }
     }
 
     #[inline(always)]
@@ -125,7 +122,7 @@ impl Desk {
     ) {
         let (ledger, tail) = (&pair.send, pair.send.tail());
         // SAFETY: this is the consumer, and the limit is never past the head.
-        let Some(number) = (unsafe { ledger.find(ledger.limit(), counter) }) else {
+        let Some(number) = (unsafe { ledger.find_between(tail, ledger.limit(), counter) }) else {
             return ring.advance();
         };
         // A flush says nothing of the requests before it, so they are not called successful.

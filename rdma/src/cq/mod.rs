@@ -3,6 +3,7 @@
 mod arrival;
 mod consumer;
 mod in_full;
+mod message;
 mod table;
 mod wait;
 
@@ -162,9 +163,23 @@ impl CompletionQueue {
     }
 
     /// Takes completions until there is none. Those that it does not reach stay in the queue.
+    ///
+    /// `for_each` and `fold` take fewer instructions for each than a `for` loop does.
     #[inline(always)]
     pub fn poll(&mut self) -> Poll<'_> {
-        Poll(self)
+        Poll {
+            queue: self,
+            left: None,
+        }
+    }
+
+    /// As [`poll`](Self::poll), but it ends after `most`, so that a busy queue cannot keep the caller.
+    #[inline(always)]
+    pub fn poll_up_to(&mut self, most: usize) -> Poll<'_> {
+        Poll {
+            queue: self,
+            left: Some(most),
+        }
     }
 
     /// How many completions it holds; at least the number asked for.
@@ -186,14 +201,38 @@ impl CompletionQueue {
 /// The iterator of [`CompletionQueue::poll`].
 #[derive(Debug)]
 #[must_use = "it takes no completion until it is iterated"]
-pub struct Poll<'q>(&'q mut CompletionQueue);
+pub struct Poll<'q> {
+    queue: &'q mut CompletionQueue,
+    left: Option<usize>,
+}
 
 impl Iterator for Poll<'_> {
     type Item = Completion;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Completion> {
-        self.0.poll_one()
+        if self.left == Some(0) {
+            return None;
+        }
+        let completion = self.queue.poll_one()?;
+        self.left = self.left.map(|left| left - 1);
+        Some(completion)
+    }
+
+    #[inline(always)]
+    fn fold<A, F: FnMut(A, Completion) -> A>(self, total: A, add: F) -> A {
+        self.queue
+            .consumer
+            .fold(self.left.unwrap_or(usize::MAX), total, add)
+    }
+
+    #[inline(always)]
+    fn for_each<F: FnMut(Completion)>(self, mut take: F) {
+        self.fold(
+            (),
+            #[inline(always)]
+            |(), completion| take(completion),
+        );
     }
 }
 

@@ -43,6 +43,25 @@ const EMPTY: Line = Line {
     pair: NonNull::dangling(),
 };
 
+/// A table's cache, in a form that a loop can keep in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Cache {
+    lines: *const Line,
+    mask: u32,
+}
+
+impl Cache {
+    /// # Safety
+    /// Its table is alive, and has not changed since.
+    #[inline(always)]
+    pub unsafe fn get(self, queue: u32, side: Side) -> Option<NonNull<Pair>> {
+        // SAFETY: the mask is one less than the number of lines.
+        let line = unsafe { &*self.lines.add((queue & self.mask) as usize) };
+        // Providers report at most 24 bits, or a number that the kernel gave, so never `NOBODY`.
+        (line.queues[side as usize] == queue).then_some(line.pair)
+    }
+}
+
 impl Member {
     fn line(&self) -> Line {
         let queues = self
@@ -65,13 +84,19 @@ impl Table {
         }
     }
 
+    #[inline(always)]
+    pub fn cache(&self) -> Cache {
+        Cache {
+            lines: self.cache.as_ptr(),
+            mask: self.mask,
+        }
+    }
+
     /// The pointer is valid until the pair is removed.
     #[inline(always)]
     pub fn cached(&self, queue: u32, side: Side) -> Option<NonNull<Pair>> {
-        // SAFETY: the mask is one less than the cache's length.
-        let line = unsafe { self.cache.get_unchecked((queue & self.mask) as usize) };
-        // Providers report at most 24 bits, or a number that the kernel gave, so never `NOBODY`.
-        (line.queues[side as usize] == queue).then_some(line.pair)
+        // SAFETY: the table is borrowed.
+        unsafe { self.cache().get(queue, side) }
     }
 
     /// As [`cached`](Self::cached), but never misses a member.
@@ -99,7 +124,7 @@ impl Table {
         );
         member.sides[side as usize] = true;
         self.cache[(queue & self.mask) as usize] = member.line();
-        if self.members.len() * 2 > self.cache.len() {
+        if self.members.len() > self.cache.len() {
             self.cache = vec![EMPTY; self.cache.len() * 2].into();
             self.mask = self.cache.len() as u32 - 1;
             for (queue, member) in &self.members {

@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rdma_providers::work::Segment;
+use rdma_providers::work::{Segment, is_one_segment};
 use rdma_sys::dma;
 use zeroize::Zeroize;
 
@@ -38,7 +38,8 @@ pub struct Buffer {
 }
 
 pub(super) struct Header {
-    /// Of the last protection domain that it was posted in; 0 for none.
+    /// Of the last protection domain that it was posted in. It is 0 for none, and unless the whole
+    /// capacity makes one segment, which spares each receive a check.
     domain: u64,
     key: u32,
     /// What the device calls `data`.
@@ -71,7 +72,7 @@ impl Header {
         (0..=last).step_by(stride).map(move |offset| {
             let (domain, key) = region.keys.first();
             Box::new(Self {
-                domain,
+                domain: if is_one_segment(capacity) { domain } else { 0 },
                 key,
                 address: region.address + offset as u64,
                 // SAFETY: `offset + capacity` is within the storage. The pieces do not overlap,
@@ -188,6 +189,7 @@ impl Buffer {
     pub(super) fn emptied(mut self) -> Self {
         std::mem::forget(self.header.region.clone());
         (self.header.length, self.header.capacity, self.header.pool) = (0, 0, None);
+        self.header.domain = 0;
         self
     }
 
@@ -215,7 +217,7 @@ impl Buffer {
         &mut self.header.next
     }
 
-    /// Whether the key at hand is for `domain`.
+    /// Whether the key at hand is for `domain`, and the whole capacity makes one segment.
     #[inline]
     pub(crate) fn is_keyed_for(&self, domain: u64) -> bool {
         self.header.domain == domain
@@ -227,7 +229,12 @@ impl Buffer {
             let Some(key) = self.region().keys.find(domain) else {
                 return false;
             };
-            (self.header.key, self.header.domain) = (key.local, domain);
+            self.header.key = key.local;
+            self.header.domain = if is_one_segment(self.capacity()) {
+                domain
+            } else {
+                0
+            };
         }
         true
     }
@@ -253,6 +260,7 @@ impl Buffer {
     ///
     /// # Safety
     /// That many bytes are readable at `source`.
+    #[inline(always)]
     pub(crate) unsafe fn copy_from_ring(&mut self, source: NonNull<u8>) {
         // SAFETY: the caller vouches for the source; the destination is ours.
         unsafe {

@@ -82,6 +82,12 @@ impl Buffers {
         })
     }
 
+    /// Its buffer, if it has exactly one.
+    #[inline]
+    pub(crate) fn only(&self) -> Option<&Buffer> {
+        self.first.as_ref().filter(|first| first.next().is_none())
+    }
+
     #[inline]
     pub(crate) fn first_mut(&mut self) -> Option<&mut Buffer> {
         self.first.as_mut()

@@ -280,28 +280,12 @@ impl Wishes {
             .driver
             .create_queue_pair(&spec)
             .map_err(|error| context.explain(CREATE, error))?;
-        for parent in [
-            &self.domain.domain().object,
-            &send_cq.object,
-            &recv_cq.object,
-        ] {
-            new.object.keep(parent.clone());
-        }
         let prefixes = (is_datagram && shared.is_none())
             .then(|| Prefixes::new(&self.domain, own.depth.next_power_of_two() as usize))
             .transpose()?;
         let rooms = [
-            Room {
-                entries: send.depth.into(),
-                shared_queue: None,
-            },
-            Room {
-                entries: shared
-                    .as_ref()
-                    .map_or(own.depth, |slots| slots.depth)
-                    .into(),
-                shared_queue: shared.as_ref().map(|slots| slots.id),
-            },
+            Room::of(send.depth.into(), None),
+            Room::of(own.depth.into(), shared.as_deref()),
         ];
         self.reserve([send_cq, recv_cq], rooms)?;
         if let Some(slots) = &shared {
@@ -334,7 +318,6 @@ impl Wishes {
         let join = |queue: &Arc<cq::Shared>, side: Side| Membership {
             queue: queue.clone(),
             opened: queue.inbox.open(&pair, side),
-            room: rooms[side as usize],
         };
         let scope = Scope {
             domain: self.domain.id(),

@@ -13,7 +13,7 @@ use crate::cq;
 use crate::domain::ProtectionDomain;
 use crate::error::{Error, Refused, Result};
 use crate::memory::{Attachable, Attached, Attachment};
-use crate::queue::inbox::{Room, Ticket};
+use crate::queue::inbox::Ticket;
 use crate::queue::pair::Pair;
 use crate::queue::receiver::Receiver;
 use crate::queue::send::Sender;
@@ -43,7 +43,6 @@ pub(crate) struct Core {
 pub(crate) struct Membership {
     pub queue: Arc<cq::Shared>,
     pub opened: Ticket,
-    pub room: Room,
 }
 
 impl Core {
@@ -170,7 +169,7 @@ impl Drop for Core {
                 membership
                     .queue
                     .inbox
-                    .destroyed(pair, side, membership.opened, membership.room);
+                    .destroyed(pair, side, membership.opened);
             }
             is_destroyed
         });

@@ -1,5 +1,6 @@
 //! The transitions, checked at run time. The typed and the state-erased queue pair both use them.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use rdma_providers::driver::Transport as Kind;
@@ -19,7 +20,7 @@ use crate::queue::pair::Health;
 
 /// What a queue pair learns on its way to RTS.
 pub(crate) struct Link {
-    pub origin: Origin,
+    pub origin: Arc<Origin>,
     /// The first PSN that it sends.
     pub psn: u32,
     /// Its own offer, and from RTR on what both ends agreed.
@@ -76,7 +77,7 @@ impl Core {
         Ok(())
     }
 
-    pub fn init(&mut self, origin: &Origin) -> Result<()> {
+    pub fn init(&mut self, origin: &Arc<Origin>) -> Result<()> {
         let operation = "move the queue pair to Init";
         if self.stage != Stage::Reset {
             return Err(self.wrong_state(operation));

@@ -12,6 +12,7 @@ use rdma_providers::completion::{CompletionProbe, Side, distance, produced};
 use rdma_sys::Waker;
 
 use super::pair::Pair;
+use super::shared::SharedSlots;
 use crate::error::{Error, Result};
 use crate::util::lock;
 
@@ -66,6 +67,16 @@ pub(crate) struct Room {
     pub entries: u64,
     /// Set if they are promised to a shared receive queue, once for all its queue pairs.
     pub shared_queue: Option<u64>,
+}
+
+impl Room {
+    /// For a queue of this depth, or else the shared one that takes its place.
+    pub fn of(depth: u64, shared: Option<&SharedSlots>) -> Self {
+        Self {
+            entries: shared.map_or(depth, |slots| slots.depth.into()),
+            shared_queue: shared.map(|slots| slots.id),
+        }
+    }
 }
 
 /// What the consumer must do next.
@@ -138,9 +149,13 @@ impl Inbox {
     }
 
     /// Announces that the kernel has destroyed a queue.
-    pub fn destroyed(&self, pair: &Arc<Pair>, side: Side, opened: Ticket, mut room: Room) {
+    pub fn destroyed(&self, pair: &Arc<Pair>, side: Side, opened: Ticket) {
         let mut mail = lock(&self.mail);
         let ledger = pair.ledger(side);
+        let mut room = Room::of(
+            ledger.depth(),
+            pair.shared.as_deref().filter(|_| side == Side::Receive),
+        );
         let position = self.last_cqe_for(&mut mail, pair, side);
         // A completion queue that nobody polls must not collect idle queue pairs for ever.
         if position.is_none() && !ledger.is_stale() && mail.notices.remove(&opened).is_some() {

@@ -36,6 +36,12 @@ impl Window {
         self.next == self.end
     }
 
+    /// Catches up with a copy of itself that has been given slots.
+    #[inline(always)]
+    pub fn follow(&mut self, copy: Self) {
+        self.next = copy.next;
+    }
+
     /// It stays closed if the ledger is full.
     #[cold]
     #[inline(never)]
@@ -65,7 +71,7 @@ pub(crate) struct Ledger {
     tail: AtomicU64,
     slots: Cells<Slot>,
     mask: u64,
-    pub depth: u64,
+    depth: u32,
     /// `head` at the latest reset, where the device's counters start again.
     origin: AtomicU64,
     /// Resets whose notice the consumer has yet to reach.
@@ -75,7 +81,8 @@ pub(crate) struct Ledger {
     /// The device may leave a payload for the CPU to copy.
     pub scatters: bool,
     /// `segments` to a slot. Only attached ranges need it, so the first of those allocates it.
-    targets: OnceLock<Cells<Target>>,
+    /// The box keeps every other ledger small.
+    targets: OnceLock<Box<Cells<Target>>>,
 }
 
 // SAFETY: slots are `Send`. A slot is the producer's until `head` passes it, then the consumer's
@@ -92,7 +99,7 @@ impl Ledger {
             tail: AtomicU64::new(0),
             slots: cells(count as usize),
             mask: u64::from(count - 1),
-            depth: depth.into(),
+            depth,
             origin: AtomicU64::new(0),
             pending_resets: AtomicU32::new(0),
             segments: segments as u16,
@@ -112,6 +119,11 @@ impl Ledger {
         self.tail.load(Ordering::Acquire)
     }
 
+    #[inline(always)]
+    pub fn depth(&self) -> u64 {
+        self.depth.into()
+    }
+
     /// Exact for the producer's purposes: it can only fall.
     #[inline]
     pub fn outstanding(&self) -> u64 {
@@ -126,13 +138,19 @@ impl Ledger {
 
     #[inline]
     pub fn room(&self) -> usize {
-        (self.depth - self.outstanding()) as usize
+        (self.depth() - self.outstanding()) as usize
     }
 
     #[inline(always)]
     fn cell(&self, number: u64) -> *mut Slot {
         // SAFETY: the mask is one less than the number of slots.
         UnsafeCell::raw_get(unsafe { self.slots.as_ptr().add(self.index(number)) }).cast()
+    }
+
+    /// How many slots there are from that of request `number` to the last.
+    #[inline(always)]
+    pub fn before_wrap(&self, number: u64) -> u64 {
+        (!number & self.mask) + 1
     }
 
     pub fn check_room(&self) -> Result<(), PostErrorKind> {
@@ -148,10 +166,14 @@ impl Ledger {
     /// Up to `most` vacant slots; at least one unless it is full.
     #[inline(always)]
     pub fn window(&self, most: u64) -> Window {
-        let head = self.head();
-        let before_wrap = (!head & self.mask) + 1;
-        let count = (self.depth - (head - self.tail()))
-            .min(before_wrap)
+        self.window_at(self.head(), most)
+    }
+
+    /// The same, for a caller that knows the head.
+    #[inline(always)]
+    pub fn window_at(&self, head: u64, most: u64) -> Window {
+        let count = (self.depth() - (head - self.tail()))
+            .min(self.before_wrap(head))
             .min(most);
         let next = self.cell(head);
         Window {
@@ -199,6 +221,25 @@ impl Ledger {
         self.tail.store(tail + 1, Ordering::Release);
     }
 
+    /// Takes and retires each of the `count` oldest requests, as it is reached.
+    ///
+    /// # Safety
+    /// The caller is the consumer, `tail` is the tail, those requests are outstanding and come
+    /// [before the wrap](Self::before_wrap), and the device is done with their memory.
+    #[inline(always)]
+    pub unsafe fn drain(&self, tail: u64, count: u64) -> impl Iterator<Item = Slot> {
+        // SAFETY: outstanding slots are initialised, and these lie side by side.
+        let slots = unsafe {
+            std::slice::from_raw_parts(self.cell(tail).cast::<UnsafeCell<Slot>>(), count as usize)
+        };
+        // SAFETY: `retire` keeps each from being read again.
+        slots.iter().map(|cell| unsafe {
+            let slot = cell.get().read();
+            self.retire(self.tail.load(Ordering::Relaxed));
+            slot
+        })
+    }
+
     /// Records that the device has forgotten every request so far. With `noticed`, the consumer
     /// will call [`finish_reset`](Self::finish_reset) once it is past the old CQEs.
     pub fn start_reset(&self, noticed: bool) {
@@ -233,10 +274,9 @@ impl Ledger {
     /// The outstanding request, before `limit`, whose CQE carries `counter`.
     ///
     /// # Safety
-    /// The caller is the consumer, and `limit` is not past the head.
-    #[inline]
-    pub unsafe fn find(&self, limit: u64, counter: u16) -> Option<u64> {
-        let tail = self.tail();
+    /// The caller is the consumer, `tail` is the tail, and `limit` is not past the head.
+    #[inline(never)]
+    pub unsafe fn find_between(&self, tail: u64, limit: u64, counter: u16) -> Option<u64> {
         let distance = |number| {
             // SAFETY: it is asked only about numbers from `tail` to `limit`.
             let slot = unsafe { self.peek(number) };
@@ -256,7 +296,7 @@ impl Ledger {
     pub fn prepare_for_ranges(&self) {
         if self.scatters {
             self.targets
-                .get_or_init(|| cells(self.slots.len() * usize::from(self.segments)));
+                .get_or_init(|| Box::new(cells(self.slots.len() * usize::from(self.segments))));
         }
     }
 

@@ -52,7 +52,8 @@ impl Receiver {
         if self.window.is_closed() {
             self.window.reopen(ledger);
         }
-        if !self.window.is_closed()
+        let mut window = self.window;
+        if !window.is_closed()
             && let Some((piece, length)) = local.single_receive(&self.scope)
             && (piece.data.is_some() || !ledger.scatters)
             && let Some(ring) = &mut self.ring
@@ -67,16 +68,13 @@ impl Receiver {
                 {
                     ledger.set_targets(head, &[Target { data, length }]);
                 }
-                let kind = if datagram {
-                    Kind::ReceiveInFull
-                } else {
-                    Kind::Receive
-                };
+                let kind = Kind::of_single_receive(datagram);
                 ledger.push(
-                    &mut self.window,
+                    &mut window,
                     head,
                     Slot::new(token, local.into_buffers(), kind, length),
                 );
+                self.window.follow(window);
                 match &pair.prefixes {
                     Some(prefixes) if datagram => emit(
                         ring,

@@ -138,16 +138,29 @@ impl SharedSlots {
     /// The caller is a consumer, and has a CQE that names `index`.
     #[inline(always)]
     pub unsafe fn take(&self, index: u32) -> Option<(Slot, Receipt)> {
+        // SAFETY: the conditions are the same.
+        unsafe { self.take_if(index, |_| true) }
+    }
+
+    /// # Safety
+    /// As for [`take`](Self::take).
+    #[inline(always)]
+    pub unsafe fn take_if(
+        &self,
+        index: u32,
+        suits: impl FnOnce(&Slot) -> bool,
+    ) -> Option<(Slot, Receipt)> {
         let place = self
             .places
             .get(index as usize)
             .filter(|place| place.is_outstanding.load(Ordering::Acquire))?;
-        place.is_outstanding.store(false, Ordering::Relaxed);
-        // SAFETY: the slot was outstanding, and the CQE makes it this consumer's.
-        Some((
-            unsafe { place.slot.get().read().assume_init() },
-            Receipt(index),
-        ))
+        // SAFETY: the slot is outstanding, and the CQE makes it this consumer's.
+        let slot = unsafe { (*place.slot.get()).assume_init_ref() };
+        suits(slot).then(|| {
+            place.is_outstanding.store(false, Ordering::Relaxed);
+            // SAFETY: the flag keeps it from being read again.
+            (unsafe { std::ptr::read(slot) }, Receipt(index))
+        })
     }
 
     /// Lets the producer reuse a slot and its prefix, once its CQE is consumed.

@@ -77,7 +77,12 @@ impl SharedReceiver {
             with_card_ring!(AnySharedRing, &mut self.ring, |ring| unsafe {
                 let (slots, slot) = (
                     &*self.slots,
-                    Slot::new(token, local.into_buffers(), Kind::ReceiveInFull, length),
+                    Slot::new(
+                        token,
+                        local.into_buffers(),
+                        Kind::of_single_receive(datagram),
+                        length,
+                    ),
                 );
                 self.room -= 1;
                 match &*slots.prefixes {

@@ -60,14 +60,25 @@ impl Slot {
         unsafe { std::mem::transmute((self.packed >> KIND_SHIFT) as u8) }
     }
 
+    /// `None` if it is the queue's own request.
     #[inline(always)]
-    pub fn is_flush(&self) -> bool {
-        self.packed as u32 & IS_FLUSH != 0
+    pub fn unless_flush(self) -> Option<Self> {
+        if self.packed as u32 & IS_FLUSH == 0 {
+            return Some(self);
+        }
+        // It has no buffers; this spares the caller their drop code.
+        std::mem::forget(self);
+        None
     }
 
     #[inline(always)]
     pub fn length(&self) -> u32 {
         (self.packed >> LENGTH_SHIFT) as u32
+    }
+
+    #[inline(always)]
+    pub fn has_buffers(&self) -> bool {
+        !self.buffers.is_empty()
     }
 
     /// Whether it is a user's request, and the one whose CQE carries `counter`.

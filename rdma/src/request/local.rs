@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use arrayvec::ArrayVec;
 use rdma_providers::completion::Side;
-use rdma_providers::work::{MAX_SEGMENT_LENGTH, MAX_SEGMENTS, Segment};
+use rdma_providers::work::{MAX_SEGMENT_LENGTH, MAX_SEGMENTS, Segment, is_one_segment};
 
 use super::PostErrorKind;
 use crate::memory::{Attachable, AttachedRange, Buffer, Buffers, Writable};
@@ -107,8 +107,7 @@ pub trait Local: Sealed + Sized {
     #[inline(always)]
     fn single_receive(&self, scope: &Scope) -> Option<(Piece, u32)> {
         let piece = self.single(scope, Extent::Capacity)?;
-        (piece.length.wrapping_sub(1) < MAX_SEGMENT_LENGTH as usize)
-            .then_some((piece, piece.length as u32))
+        is_one_segment(piece.length).then_some((piece, piece.length as u32))
     }
 
     fn gather(&mut self, _list: &mut List) -> Result<(), PostErrorKind> {
@@ -256,29 +255,43 @@ impl Registered for Buffer {}
 impl Sink for Buffer {}
 impl OwnedSink for Buffer {}
 
-impl Local for Buffer {
+impl Buffer {
+    /// Under the key at hand.
     #[inline(always)]
-    fn single(&self, scope: &Scope, extent: Extent) -> Option<Piece> {
+    fn piece(&self, extent: Extent) -> Piece {
         let Segment { address, key, .. } = self.segment(0);
         let length = if extent == Extent::Length {
             self.len()
         } else {
             self.capacity()
         };
-        self.is_keyed_for(scope.domain).then_some(Piece {
+        Piece {
             address,
             key,
             length,
             data: Some(self.data()),
-        })
+        }
+    }
+}
+
+impl Local for Buffer {
+    #[inline(always)]
+    fn single(&self, scope: &Scope, extent: Extent) -> Option<Piece> {
+        self.is_keyed_for(scope.domain)
+            .then_some(self.piece(extent))
+    }
+
+    #[inline(always)]
+    fn single_receive(&self, scope: &Scope) -> Option<(Piece, u32)> {
+        self.single(scope, Extent::Capacity)
+            .map(|piece| (piece, piece.length as u32))
     }
 
     fn gather(&mut self, list: &mut List) -> Result<(), PostErrorKind> {
-        self.key_for(list.scope.domain);
-        list.push(
-            self.single(&list.scope, list.extent)
-                .ok_or(PostErrorKind::ForeignMemory)?,
-        )
+        if !self.key_for(list.scope.domain) {
+            return Err(PostErrorKind::ForeignMemory);
+        }
+        list.push(self.piece(list.extent))
     }
 
     #[inline(always)]
@@ -294,6 +307,11 @@ impl Sink for Buffers {}
 impl OwnedSink for Buffers {}
 
 impl Local for Buffers {
+    #[inline(always)]
+    fn single(&self, scope: &Scope, extent: Extent) -> Option<Piece> {
+        self.only()?.single(scope, extent)
+    }
+
     fn gather(&mut self, list: &mut List) -> Result<(), PostErrorKind> {
         self.try_each(|buffer| buffer.gather(list))
     }

@@ -81,18 +81,17 @@ fn shared_receives(srq: &mut SharedReceiveQueue<Rc>, free: &mut Vec<Buffer>) {
 
 /// Checks a completion, and takes its token and its buffer.
 #[inline(always)]
-fn retire(completion: Completion, free: &mut Vec<Buffer>) -> u64 {
+fn retire(completion: Completion, free: &mut Vec<Buffer>, sum: &mut u64) {
     assert!(completion.outcome().is_ok());
-    let token = completion.token();
+    *sum += completion.token();
     free.push(completion.into_buffer().unwrap());
-    token
 }
 
 #[inline(never)]
 pub fn poll_each(cq: &mut CompletionQueue, free: &mut Vec<Buffer>) {
     let mut sum = 0;
     for _ in 0..black_box(DEPTH) {
-        sum += retire(cq.poll_one().unwrap(), free);
+        retire(cq.poll_one().unwrap(), free, &mut sum);
     }
     black_box(sum);
 }
@@ -101,9 +100,8 @@ pub fn poll_each(cq: &mut CompletionQueue, free: &mut Vec<Buffer>) {
 fn poll_sixteens(cq: &mut CompletionQueue, free: &mut Vec<Buffer>) {
     let mut sum = 0;
     for _ in 0..black_box(DEPTH / BATCH) {
-        cq.poll()
-            .take(BATCH)
-            .for_each(|completion| sum += retire(completion, free));
+        cq.poll_up_to(BATCH)
+            .for_each(|completion| retire(completion, free, &mut sum));
     }
     black_box(sum);
 }
@@ -116,7 +114,8 @@ fn poll_messages(cq: &mut CompletionQueue, free: &mut Vec<Buffer>) {
         let Ok(Outcome::Received { length, .. }) = completion.outcome() else {
             panic!()
         };
-        sum += retire(completion, free) + length as u64;
+        sum += length as u64;
+        retire(completion, free, &mut sum);
     }
     black_box(sum);
 }

@@ -81,8 +81,8 @@ pub fn run(device: &str) {
         };
         println!("regions_{count} {}", each(device, count, register));
     }
-    // Just past a power of two, where the tables that grow by doubling are emptiest.
-    const COUNT: usize = 65;
+    // Each allocation is traced, which is slow.
+    const COUNT: usize = 200;
     let bytes = |depth| {
         let host = Host::new(device);
         let mut cq = host.cq(DEPTH);

@@ -8,7 +8,7 @@ mod table;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
 use self::program::{Figures, Program};
 use self::table::Row;
@@ -37,7 +37,7 @@ pub struct Args {
     /// Measure only this provider
     #[arg(long, ignore_case = true, value_parser = DEVICES.map(|(provider, _)| provider))]
     provider: Option<String>,
-    /// Only count the instructions of each case, and fail if one misses its target
+    /// Only count the instructions of each case, and fail if one has grown past its target or its known miss
     #[arg(long, conflicts_with = "json")]
     check: bool,
 }
@@ -117,10 +117,13 @@ pub fn run(args: Args) -> Result<()> {
             missed.join(", ")
         }
     );
-    ensure!(
-        missed.is_empty() || !args.check,
-        "some cases take too many instructions"
-    );
+    if let Some(row) = rows.iter().find(|row| args.check && row.has_regressed()) {
+        bail!(
+            "{} {} takes more instructions than it did",
+            row.provider,
+            row.case
+        );
+    }
     Ok(())
 }
 

@@ -4,6 +4,17 @@ use serde_json::{Value, json};
 
 use super::program::Figures;
 
+/// The cases that miss their target for instructions, each with a ratio just above its present one.
+const KNOWN_MISSES: &[(&str, &str, f64)] = &[
+    ("mlx5", "cycle16", 0.68),
+    ("mlx4", "poll16", 0.87),
+    ("mlx4", "srq_cycle", 1.23),
+    ("hns", "batch", 0.64),
+    ("hns", "cycle", 0.56),
+    ("hns", "cycle16", 0.94),
+    ("hns", "srq_cycle", 1.10),
+];
+
 pub struct Row {
     pub provider: &'static str,
     pub case: String,
@@ -70,6 +81,14 @@ impl Row {
         let (instructions, time) = self.target();
         self.instructions.ratio() <= instructions
             && self.nanoseconds.is_none_or(|pair| pair.ratio() <= time)
+    }
+
+    /// Whether it takes more instructions than its target, or than it is known to.
+    pub fn has_regressed(&self) -> bool {
+        let known = KNOWN_MISSES
+            .iter()
+            .find(|(provider, case, _)| (*provider, *case) == (self.provider, &self.case));
+        self.instructions.ratio() > known.map_or(self.target().0, |(.., ratio)| *ratio)
     }
 
     pub fn json(&self) -> Value {

@@ -7,7 +7,7 @@ use rdma_providers::work::{SendRing, Written};
 use rdma_providers::{with_card_ring, with_ring};
 
 use super::long_way::Place;
-use super::rules::{Admitted, Rules};
+use super::rules::Admitted;
 use super::{Books, Sender, ring_doorbell};
 use crate::queue::ledger::Window;
 use crate::request::PostError;
@@ -43,25 +43,17 @@ impl Chain {
         self.head += 1;
     }
 
-    /// Says whether the request can take the short way, and makes room for it.
+    /// Opens the window if it can.
     #[inline(always)]
-    fn admit<'a, L: Local + 'a>(
-        &mut self,
-        (ring, books, rules): (&mut impl SendRing, &mut Books, &Rules),
-        plan: &Plan<'_>,
-        local: &L,
-    ) -> Option<Admitted<'a>> {
+    fn has_room(&mut self, ring: &mut impl SendRing, books: &mut Books) -> bool {
         if self.window.is_closed() {
             (self.window, self.last) = books.reopen(ring, self.last);
-            if self.window.is_closed() {
-                return None;
-            }
         }
-        rules.admit(plan, local, books.pair.send.scatters, true)
+        !self.window.is_closed()
     }
 
     /// # Safety
-    /// [`admit`](Self::admit) has just admitted the request, whose operation suits the transport.
+    /// The window is open, the rules have admitted the request, and its operation suits the transport.
     #[inline(always)]
     unsafe fn link<L: Local>(
         &mut self,
@@ -93,9 +85,8 @@ impl Books {
         if self.open_batches != 1 {
             return Window::CLOSED;
         }
-        self.pair
-            .send
-            .window(self.longest_run.saturating_sub(head - self.signaled_to) + 1)
+        let most = self.longest_run.saturating_sub(head - self.signaled_to) + 1;
+        self.pair.send.window_at(head, most)
     }
 
     /// Signals `last` if that is due, and finds room for more.
@@ -124,7 +115,7 @@ impl Sender {
         };
         Chain {
             last,
-            signal_last: false,
+            signal_last: true,
             first: head,
             head,
             window: self.books.batch_window(head),
@@ -142,7 +133,10 @@ impl Sender {
         local: L,
     ) -> Result<(), PostError> {
         with_card_ring!(AnySendRing, &mut self.ring, |ring| {
-            if let Some(admitted) = chain.admit((ring, &mut self.books, &self.rules), &plan, &local)
+            if chain.has_room(ring, &mut self.books)
+                && let Some(admitted) =
+                    self.rules
+                        .admit(&plan, &local, self.books.pair.send.scatters, true)
             {
                 // SAFETY: it was just admitted, and the caller vouches for the rest.
                 unsafe { chain.link(ring, &mut self.books, (plan, local, admitted)) };
@@ -163,19 +157,22 @@ impl Sender {
         chain: &mut Chain,
         mut requests: impl Iterator<Item = (Plan<'a>, L)>,
     ) -> Result<(), PostError> {
-        let rules = self.rules;
+        let (rules, scatters) = (self.rules, self.pair().send.scatters);
         loop {
             let unusual = 'short_way: {
-                with_card_ring!(AnySendRing, &mut self.ring, |ring| loop {
-                    let Some((plan, local)) = requests.next() else {
-                        return Ok(());
-                    };
-                    match chain.admit((ring, &mut self.books, &rules), &plan, &local) {
+                with_card_ring!(AnySendRing, &mut self.ring, |ring| while chain
+                    .has_room(ring, &mut self.books)
+                {
+                    // With no call in this loop, its state stays in registers.
+                    while !chain.window.is_closed() {
+                        let Some((plan, local)) = requests.next() else {
+                            return Ok(());
+                        };
+                        let Some(admitted) = rules.admit(&plan, &local, scatters, true) else {
+                            break 'short_way Some((plan, local));
+                        };
                         // SAFETY: it was just admitted, and the caller vouches for the rest.
-                        Some(admitted) => unsafe {
-                            chain.link(ring, &mut self.books, (plan, local, admitted))
-                        },
-                        None => break 'short_way Some((plan, local)),
+                        unsafe { chain.link(ring, &mut self.books, (plan, local, admitted)) };
                     }
                 });
                 requests.next()
@@ -210,7 +207,14 @@ impl Sender {
     #[inline(always)]
     pub unsafe fn submit(&mut self, chain: &Chain) {
         // SAFETY: the conditions are the same.
-        unsafe { self.ring_after(chain.last, chain.signal_last, chain.posted() == 1) }
+        unsafe {
+            self.ring_after(
+                chain.head,
+                chain.last,
+                chain.signal_last,
+                chain.posted() == 1,
+            )
+        }
     }
 
     /// As [`submit`](Self::submit), in so little code that it is inlined even where a panic unwinds.
@@ -222,19 +226,25 @@ impl Sender {
         #[inline(never)]
         unsafe fn ring(sender: &mut Sender, wqe: *mut u8, words: [u32; 2], signal: bool) {
             // SAFETY: the conditions are the same.
-            unsafe { sender.ring_after(Written { wqe, words }, signal, false) }
+            unsafe {
+                sender.ring_after(
+                    sender.pair().send.head(),
+                    Written { wqe, words },
+                    signal,
+                    false,
+                )
+            }
         }
         // SAFETY: the conditions are the same.
         unsafe { ring(self, chain.last.wqe, chain.last.words, chain.signal_last) }
     }
 
     #[inline(always)]
-    unsafe fn ring_after(&mut self, mut last: Written, signal: bool, alone: bool) {
+    unsafe fn ring_after(&mut self, head: u64, mut last: Written, signal: bool, alone: bool) {
         self.books.open_batches -= 1;
         if last.wqe.is_null() {
             return;
         }
-        let head = self.pair().send.head();
         let signal = signal || self.books.is_due(head);
         if signal {
             self.books.signaled_to = head;

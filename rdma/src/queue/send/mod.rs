@@ -57,7 +57,7 @@ impl Sender {
         read_segments: u32,
     ) -> Self {
         let longest_run = if limits.can_post_nothing {
-            pair.send.depth / 2
+            pair.send.depth() / 2
         } else {
             0
         };
@@ -161,7 +161,7 @@ impl Books {
     #[inline(always)]
     fn is_due(&self, head: u64) -> bool {
         head - self.signaled_to > self.longest_run
-            || head - self.pair.send.tail() == self.pair.send.depth
+            || head - self.pair.send.tail() == self.pair.send.depth()
     }
 
     /// The short way's [`emit`](Self::emit).

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdma::{Cause, Completion, CompletionQueue, Event, QueuePairId};
 
 use super::world::{Host, News, World};
-use super::{faults, memory, panic_holding, pick};
+use super::{catch, faults, memory, one_in, panic_holding, panic_quietly, pick};
 
 fn news_of(world: &World, queue_pair: QueuePairId) -> News {
     let news = world.news.lock().unwrap();
@@ -26,8 +26,12 @@ pub fn take(world: &World, host: &Host, completion: Completion) {
 /// Takes up to `most`, and says how many there were.
 #[inline(never)]
 pub fn drain(world: &World, host: &Host, cq: &mut CompletionQueue, most: usize) -> usize {
-    let completions = cq.poll().take(most);
-    completions.map(|done| take(world, host, done)).count()
+    // The first form folds, and the second takes one at a time.
+    let take = |done| take(world, host, done);
+    match fastrand::bool() {
+        true => cq.poll_up_to(most).map(take).count(),
+        false => cq.poll().take(most).map(take).count(),
+    }
 }
 
 pub fn poll(world: &World) -> Option<()> {
@@ -40,6 +44,17 @@ pub fn poll(world: &World) -> Option<()> {
 pub fn poll_and_panic(world: &World) -> Option<()> {
     let host = world.any_host();
     let mut queue = host.completion_queues.borrow()?;
+    if fastrand::bool() {
+        catch(|| {
+            queue.cq.poll().for_each(|done| {
+                take(world, host, done);
+                if one_in(2) {
+                    panic_quietly();
+                }
+            })
+        });
+        return Some(());
+    }
     panic_holding(|| {
         let mut completions = queue.cq.poll();
         let first = completions.next();
