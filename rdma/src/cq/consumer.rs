@@ -1,6 +1,7 @@
 //! Polling's short way: a successful send, or a plain receive, whose slot is next in its queue.
 #![allow(unsafe_code)]
 
+use std::ops::ControlFlow;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -39,13 +40,7 @@ impl Consumer {
     pub fn new(ring: AnyCompletionRing, shared: Arc<Shared>) -> Self {
         Self {
             ring,
-            desk: Desk {
-                table: Table::new(),
-                shared,
-                run: None,
-                run_end: 0,
-                staged: None,
-            },
+            desk: Desk::new(shared),
         }
     }
 
@@ -54,14 +49,8 @@ impl Consumer {
         let desk = &mut self.desk;
         if desk.run.is_none() {
             with_card_ring!(AnyCompletionRing, &mut self.ring, |ring| {
-                let cqe = ring.peek();
-                if !desk.shared.inbox.wants_attention() {
-                    // SAFETY: it was just peeked, and no notice is waiting.
-                    let taken =
-                        unsafe { desk.take_quickly(ring, desk.table.cache(), ring.quick(cqe?)) };
-                    if taken.is_some() {
-                        return taken;
-                    }
+                if let ControlFlow::Break(polled) = desk.short_way(ring) {
+                    return polled;
                 }
             });
         }
@@ -123,16 +112,49 @@ impl Consumer {
     #[inline(never)]
     fn poll_in_full(&mut self) {
         let desk = &mut self.desk;
-        with_ring!(AnyCompletionRing, &mut self.ring, |ring| {
-            // SAFETY: there is no run, and whatever was staged has been taken.
-            if desk.run.is_some() || unsafe { desk.stage_message(ring) }.is_none() {
-                desk.stage_next(ring);
-            }
-        });
+        with_ring!(AnyCompletionRing, &mut self.ring, |ring| desk.stage(ring));
     }
 }
 
 impl Desk {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            table: Table::new(),
+            shared,
+            run: None,
+            run_end: 0,
+            staged: None,
+        }
+    }
+
+    /// Breaks with a completion, or with `None` if there is none. No run may be in progress.
+    #[inline(always)]
+    pub fn short_way(&mut self, ring: &mut impl CompletionRing) -> ControlFlow<Option<Completion>> {
+        debug_assert!(self.run.is_none());
+        // In this order, since a notice that precedes the CQE was left before the CQE was written.
+        let cqe = ring.peek();
+        if self.shared.inbox.wants_attention() {
+            return ControlFlow::Continue(());
+        }
+        let Some(cqe) = cqe else {
+            return ControlFlow::Break(None);
+        };
+        // SAFETY: it was just peeked, and no notice is waiting.
+        match unsafe { self.take_quickly(ring, self.table.cache(), ring.quick(cqe)) } {
+            None => ControlFlow::Continue(()),
+            taken => ControlFlow::Break(taken),
+        }
+    }
+
+    /// Stages the next completion, if there is one.
+    #[inline(always)]
+    pub fn stage(&mut self, ring: &mut impl CompletionRing) {
+        // SAFETY: there is no run, and whatever was staged has been taken.
+        if self.run.is_some() || unsafe { self.stage_message(ring) }.is_none() {
+            self.stage_next(ring);
+        }
+    }
+
     /// `None` if there is no run, or if the request was the queue's own.
     #[inline(always)]
     pub fn next_of_run(&mut self) -> Option<Completion> {

@@ -4,6 +4,8 @@ mod arrival;
 mod consumer;
 mod in_full;
 mod message;
+#[cfg(all(test, loom))]
+mod model;
 mod table;
 mod wait;
 

@@ -5,16 +5,16 @@
 //! had reached: CQEs before it are for the old requests, and those after it are not.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rdma_providers::completion::{CompletionProbe, Side, distance, produced};
 use rdma_sys::Waker;
 
 use super::pair::Pair;
 use super::shared::SharedSlots;
+use super::sync::{AtomicBool, Mutex, lock};
 use crate::error::{Error, Result};
-use crate::util::lock;
 
 pub(crate) struct Inbox {
     /// Sends the consumer here before it takes another CQE.

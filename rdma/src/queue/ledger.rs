@@ -5,12 +5,13 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use rdma_sys::dma;
 
 use super::slot::CounterMask;
 pub(crate) use super::slot::Slot;
+use super::sync::{AtomicU32, AtomicU64, SlotWatch};
 use crate::request::PostErrorKind;
 
 /// Vacant slots from the head on, which the producer may fill with no look at the consumer.
@@ -70,6 +71,7 @@ pub(crate) struct Ledger {
     head: AtomicU64,
     tail: AtomicU64,
     slots: Cells<Slot>,
+    watch: SlotWatch,
     mask: u64,
     depth: u32,
     /// `head` at the latest reset, where the device's counters start again.
@@ -98,6 +100,7 @@ impl Ledger {
             head: AtomicU64::new(0),
             tail: AtomicU64::new(0),
             slots: cells(count as usize),
+            watch: SlotWatch::new(count as usize),
             mask: u64::from(count - 1),
             depth,
             origin: AtomicU64::new(0),
@@ -190,6 +193,7 @@ impl Ledger {
         let vacant = window.next;
         debug_assert!(!window.is_closed() && vacant == self.cell(head) && head == self.head());
         window.next = vacant.wrapping_add(1);
+        self.watch.touch(self.index(head));
         // SAFETY: the slot is vacant, so the consumer does not look at it.
         unsafe { vacant.write(slot) };
         self.head.store(head + 1, Ordering::Release);
@@ -199,6 +203,7 @@ impl Ledger {
     /// The caller is the consumer, and `number` stays outstanding while the reference lives.
     #[inline(always)]
     pub unsafe fn peek(&self, number: u64) -> &Slot {
+        self.watch.touch(self.index(number));
         // SAFETY: an outstanding slot is initialised, and the producer leaves it alone.
         unsafe { &*self.cell(number) }
     }
@@ -218,6 +223,7 @@ impl Ledger {
     /// It follows [`take`](Self::take) of the same number.
     #[inline(always)]
     pub unsafe fn retire(&self, tail: u64) {
+        self.watch.touch(self.index(tail));
         self.tail.store(tail + 1, Ordering::Release);
     }
 

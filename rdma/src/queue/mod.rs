@@ -13,3 +13,4 @@ pub(crate) mod send;
 pub(crate) mod shared;
 pub(crate) mod shared_receiver;
 pub(crate) mod slot;
+pub(crate) mod sync;
