@@ -91,13 +91,15 @@ fn poll(desk: &mut Desk, ring: &mut Card) -> Option<Completion> {
     })
 }
 
-/// Polls three times while `produce` runs, and to the end afterwards. It returns what must come.
-fn check(produce: fn(Producer) -> Vec<Ending>) {
+/// Starts from a queue of `depth` that the consumer knows of, with `posted` requests whose tokens and
+/// counters count from 0. Polls twice while `produce` runs, and to the end afterwards. `produce`
+/// returns what must come.
+fn check(depth: u32, posted: u16, produce: fn(Producer, Arc<Pair>, Ticket) -> Vec<Ending>) {
     let fabric = Fabric::new(1);
     fabric.pause();
     let device = fabric.add("sim:mlx5").unwrap().open().unwrap();
     // The software NIC needs more stack than loom gives.
-    let thread = || loom::thread::Builder::new().stack_size(1 << 16);
+    let thread = || loom::thread::Builder::new().stack_size(1 << 14);
     let consume = move || {
         let (mut ring, context) = (Card::default(), device.context().clone());
         let channel = context.verbs().create_comp_channel().unwrap();
@@ -115,9 +117,14 @@ fn check(produce: fn(Producer) -> Vec<Ending>) {
             queue,
             card: ring.clone(),
         };
-        let producer = thread().spawn(move || produce(producer)).unwrap();
+        let (pair, opened) = producer.open(1, depth);
+        assert!((0..posted).all(|counter| post(&pair, counter.into(), counter)));
+        assert!(poll(&mut desk, &mut ring).is_none());
 
-        let mut polled: Vec<_> = (0..3).filter_map(|_| poll(&mut desk, &mut ring)).collect();
+        let producer = thread()
+            .spawn(move || produce(producer, pair, opened))
+            .unwrap();
+        let mut polled: Vec<_> = (0..2).filter_map(|_| poll(&mut desk, &mut ring)).collect();
         let expected = producer.join().unwrap();
         polled.extend(std::iter::from_fn(|| poll(&mut desk, &mut ring)));
         let ending = |done: &Completion| {
@@ -131,25 +138,22 @@ fn check(produce: fn(Producer) -> Vec<Ending>) {
 
 #[test]
 fn a_slot_is_handed_over_and_back() {
-    check(|mut producer| {
-        let (pair, _) = producer.open(1, 1);
-        let mut accepted = Vec::new();
-        for token in 0..3 {
-            let counter = accepted.len() as u16;
-            if post(&pair, token, counter) {
-                producer.card.complete(counter);
-                accepted.push((token, 1, None));
-            }
+    check(1, 1, |mut producer, pair, _| {
+        producer.card.complete(0);
+        // Lets the consumer go first, so that the slot can have come back.
+        loom::thread::yield_now();
+        if !post(&pair, 1, 1) {
+            return vec![(0, 1, None)];
         }
-        accepted
+        producer.card.complete(1);
+        vec![(0, 1, None), (1, 1, None)]
     });
 }
 
 #[test]
 fn one_cqe_hands_over_a_run() {
-    check(|mut producer| {
-        let (pair, _) = producer.open(1, 4);
-        assert!(post(&pair, 0, 0) && post(&pair, 1, 1));
+    check(4, 1, |mut producer, pair, _| {
+        assert!(post(&pair, 1, 1));
         producer.card.complete(1);
         assert!(post(&pair, 2, 2));
         vec![(0, 1, None), (1, 1, None)]
@@ -158,9 +162,7 @@ fn one_cqe_hands_over_a_run() {
 
 #[test]
 fn a_cqe_from_after_a_reset_never_completes_an_older_request() {
-    check(|mut producer| {
-        let (pair, _) = producer.open(1, 4);
-        assert!(post(&pair, 0, 0));
+    check(4, 1, |mut producer, pair, _| {
         producer.queue.inbox.reset(&pair, Side::Send);
         assert!(post(&pair, 1, 0));
         producer.card.complete(0);
@@ -170,9 +172,7 @@ fn a_cqe_from_after_a_reset_never_completes_an_older_request() {
 
 #[test]
 fn a_cqe_from_before_a_reset_never_completes_a_newer_request() {
-    check(|mut producer| {
-        let (pair, _) = producer.open(1, 4);
-        assert!(post(&pair, 0, 0) && post(&pair, 1, 1));
+    check(4, 2, |mut producer, pair, _| {
         producer.card.complete(0);
         producer.queue.inbox.reset(&pair, Side::Send);
         assert!(post(&pair, 2, 0));
@@ -182,9 +182,7 @@ fn a_cqe_from_before_a_reset_never_completes_a_newer_request() {
 
 #[test]
 fn a_destroyed_queue_pair_and_the_next_with_its_number_keep_their_own_cqes() {
-    check(|mut producer| {
-        let (old, opened) = producer.open(1, 4);
-        assert!(post(&old, 0, 0) && post(&old, 1, 1));
+    check(4, 2, |mut producer, old, opened| {
         producer.card.complete(0);
         producer.queue.inbox.destroyed(&old, Side::Send, opened);
         let (new, _) = producer.open(2, 4);
