@@ -22,8 +22,9 @@ pub struct Executable {
 pub fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
     let output = Command::new(env!("CARGO"))
         .current_dir(paths::root())
-        .args(arguments)
+        .arg(arguments[0])
         .arg("--message-format=json-render-diagnostics")
+        .args(&arguments[1..])
         .stderr(Stdio::inherit())
         .output()?;
     ensure!(output.status.success(), "cargo {arguments:?} failed");

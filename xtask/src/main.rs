@@ -6,6 +6,7 @@ mod bench;
 mod cargo;
 mod packages;
 mod paths;
+mod stress;
 mod vendor;
 mod vm;
 mod wire;
@@ -24,6 +25,8 @@ enum Task {
     Bench(bench::Args),
     /// Print the folder that holds downloads and installed environments.
     Cache,
+    /// Try to break the safety promise, with random programs, loom and fuzzing.
+    Stress(stress::Args),
     /// Run the real-kernel tests, or a command, on Soft-RoCE in a QEMU guest.
     Vm(vm::Args),
     /// Measure the software NIC between two processes: bandwidth, round trip and idle cost.
@@ -38,6 +41,7 @@ fn main() -> anyhow::Result<()> {
         Task::Arm(args) => arm::run(args),
         Task::Bench(args) => bench::run(args),
         Task::Cache => paths::cache().map(|cache| println!("{}", cache.display())),
+        Task::Stress(args) => stress::run(args),
         Task::Vm(args) => vm::run(args),
         Task::Wire(args) => wire::run(args),
         Task::Vendor(args) => vendor::run(args),

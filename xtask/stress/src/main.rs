@@ -4,13 +4,12 @@
 //! `count NUMBER NAME` for each figure. Any failure ends the process.
 
 mod cycles;
+mod fuzz;
 mod model;
 mod program;
 mod watch;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-
-use rdma_stress::Target;
 
 static TRACING: AtomicBool = AtomicBool::new(false);
 
@@ -41,11 +40,7 @@ fn main() {
             program::check(number(seed));
         }
         ["cycles", count] => cycles::check(number(count)),
-        ["mutate", rounds] => {
-            for target in Target::ALL {
-                target.mutate(number(rounds));
-            }
-        }
+        ["fuzz", target, corpus, ref flags @ ..] => fuzz::run(target, corpus, flags),
         _ => panic!("run this through `cargo xtask stress`"),
     }
 }

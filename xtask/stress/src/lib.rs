@@ -1,5 +1,0 @@
-pub struct Target;
-impl Target {
-    pub const ALL: [Target; 0] = [];
-    pub fn mutate(&self, _: u64) {}
-}
