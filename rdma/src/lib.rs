@@ -57,6 +57,10 @@
 //! peer sends. Using a resource in a forked child is outside that promise, but a child's drops never
 //! harm the parent.
 #![warn(missing_docs)]
+#![allow(
+    private_bounds,
+    reason = "other crates could call the methods of a supertrait that is merely unnameable"
+)]
 
 pub mod cm;
 pub mod mtu;
@@ -83,8 +87,12 @@ mod srq;
 mod util;
 
 pub use address::{AddressHandle, Destination, Gid, GidEntry, GidType, LocalAddress, PortAddress};
-pub use completion::{Cause, Completion, DatagramInfo, Failure, Outcome, PacketType, Sender};
-pub use cq::{CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Poll};
+pub use completion::{
+    Cause, Completion, DatagramInfo, DatagramSender, Failure, Outcome, PacketType,
+};
+pub use cq::{
+    CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Completions,
+};
 pub use device::{
     Device, DeviceAttributes, DeviceInfo, Event, LinkLayer, Port, PortAttributes, PortState,
 };

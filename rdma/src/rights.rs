@@ -47,7 +47,7 @@ pub trait AllowsWrite: Rights {}
 pub trait AllowsAtomic: Rights {}
 
 mod private {
-    pub trait Grants: crate::util::Sealed {
+    pub(crate) trait Grants: crate::util::Sealed {
         const GRANTED: super::Granted;
     }
 

@@ -19,7 +19,7 @@ use crate::util::Sealed;
 pub trait Transport: Identified + Copy + fmt::Debug + Send + Sync + 'static {}
 
 mod private {
-    pub trait Identified: crate::util::Sealed {
+    pub(crate) trait Identified: crate::util::Sealed {
         const KIND: super::Kind;
         const IS_DATAGRAM: bool = matches!(Self::KIND, super::Kind::Ud);
     }

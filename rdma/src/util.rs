@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// The supertrait that keeps other crates from implementing a public trait.
-pub trait Sealed {}
+pub(crate) trait Sealed {}
 
 /// Locks, poisoned or not: no user code runs under this crate's locks, and drops must not panic.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -20,12 +20,12 @@ const UDP: u8 = 17;
 ///
 /// It is the same for every datagram from that queue pair, so it serves as a map's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Sender {
+pub struct DatagramSender {
     address: PortAddress,
     number: u32,
 }
 
-impl Sender {
+impl DatagramSender {
     /// Its port.
     pub fn address(&self) -> PortAddress {
         self.address
@@ -71,14 +71,14 @@ impl PacketType {
 #[doc(alias = "ibv_grh")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DatagramInfo {
-    sender: Sender,
+    sender: DatagramSender,
     service_level: u8,
     packet_type: PacketType,
 }
 
 impl DatagramInfo {
     /// The queue pair that sent it.
-    pub fn sender(&self) -> Sender {
+    pub fn sender(&self) -> DatagramSender {
         self.sender
     }
 
@@ -111,7 +111,7 @@ impl DatagramInfo {
                 .then(|| source_of(prefix, PacketType::InfiniBand));
             (PacketType::InfiniBand, PortAddress::new(cqe.lid, gid))
         };
-        let sender = Sender {
+        let sender = DatagramSender {
             address,
             number: cqe.queue_pair,
         };

@@ -5,7 +5,7 @@ mod datagram;
 
 pub use cause::{Cause, Failure};
 pub(crate) use datagram::PREFIX_BYTES;
-pub use datagram::{DatagramInfo, PacketType, Sender};
+pub use datagram::{DatagramInfo, DatagramSender, PacketType};
 
 use crate::memory::{Buffer, Buffers};
 use crate::qp::QueuePairId;

@@ -35,7 +35,7 @@ impl Desk {
         }
         let cqe = ring.peek();
         if self.shared.inbox.wants_attention()
-            && let Some(progress) = self.attend(ring.position(), cqe.is_none())
+            && let Some(progress) = self.attend(ring, cqe.is_none())
         {
             return progress;
         }
@@ -66,9 +66,11 @@ impl Desk {
     /// Does what the inbox asks for, as [`step`](Self::step) does; `None` if the ring comes first.
     #[cold]
     #[inline(never)]
-    fn attend(&mut self, position: u32, is_empty: bool) -> Option<bool> {
-        match self.shared.inbox.due(position) {
+    fn attend(&mut self, ring: &impl CompletionRing, is_empty: bool) -> Option<bool> {
+        match self.shared.inbox.due(ring.position()) {
             Due::Notice(notice) => self.heed(notice),
+            // The device's last CQE came after the caller had looked.
+            Due::DeviceGone if is_empty && ring.peek().is_some() => {}
             Due::DeviceGone if is_empty => {
                 let busy = self
                     .table

@@ -168,8 +168,8 @@ impl CompletionQueue {
     ///
     /// `for_each` and `fold` take fewer instructions for each than a `for` loop does.
     #[inline(always)]
-    pub fn poll(&mut self) -> Poll<'_> {
-        Poll {
+    pub fn poll(&mut self) -> Completions<'_> {
+        Completions {
             queue: self,
             left: None,
         }
@@ -177,8 +177,8 @@ impl CompletionQueue {
 
     /// As [`poll`](Self::poll), but it ends after `most`, so that a busy queue cannot keep the caller.
     #[inline(always)]
-    pub fn poll_up_to(&mut self, most: usize) -> Poll<'_> {
-        Poll {
+    pub fn poll_up_to(&mut self, most: usize) -> Completions<'_> {
+        Completions {
             queue: self,
             left: Some(most),
         }
@@ -203,12 +203,12 @@ impl CompletionQueue {
 /// The iterator of [`CompletionQueue::poll`].
 #[derive(Debug)]
 #[must_use = "it takes no completion until it is iterated"]
-pub struct Poll<'q> {
+pub struct Completions<'q> {
     queue: &'q mut CompletionQueue,
     left: Option<usize>,
 }
 
-impl Iterator for Poll<'_> {
+impl Iterator for Completions<'_> {
     type Item = Completion;
 
     #[inline(always)]

@@ -1,11 +1,11 @@
 //! From the number in a CQE to its queue pair, in the same few instructions however many there are.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_providers::completion::Side;
+use rustc_hash::FxHashMap;
 
 use crate::queue::pair::Pair;
 
@@ -17,7 +17,7 @@ const SMALLEST_CACHE: usize = 16;
 pub(super) struct Table {
     cache: Box<[Line]>,
     mask: u32,
-    members: HashMap<u32, Member>,
+    members: FxHashMap<u32, Member>,
 }
 
 // SAFETY: the cache only points to what `members` holds, which is `Send` and `Sync`.
@@ -80,7 +80,7 @@ impl Table {
         Self {
             cache,
             mask: SMALLEST_CACHE as u32 - 1,
-            members: HashMap::new(),
+            members: FxHashMap::default(),
         }
     }
 

@@ -1,12 +1,12 @@
 //! What everything made on one open device shares.
 
-use std::collections::HashMap;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use rdma_providers::{Driver, Error as ProviderError};
 use rdma_sys::{Kernel, Verbs, Waker};
+use rustc_hash::FxHashMap;
 
 use super::events::Backlog;
 use super::{DeviceAttributes, DeviceInfo, Observer};
@@ -30,7 +30,7 @@ pub(crate) struct Context {
 }
 
 /// The resources that events can name, by id.
-pub(crate) struct Registry<T: ?Sized>(Mutex<HashMap<u64, Weak<T>>>);
+pub(crate) struct Registry<T: ?Sized>(Mutex<FxHashMap<u64, Weak<T>>>);
 
 impl<T: ?Sized> Registry<T> {
     pub fn insert(&self, id: u64, resource: &Arc<T>) {

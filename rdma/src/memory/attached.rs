@@ -30,7 +30,7 @@ pub trait Attachable: Region {}
 )]
 pub trait Writable: Attachable {}
 
-pub trait Region: Sealed {
+pub(crate) trait Region: Sealed {
     /// All of it under `domain`'s key, and what keeps that valid.
     fn attach_in(&self, domain: u64) -> Option<(Piece, Arc<dyn Any + Send + Sync>)>;
 }

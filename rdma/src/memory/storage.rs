@@ -133,7 +133,7 @@ impl Drop for Storage {
 )]
 pub trait Owner: Stored {}
 
-pub trait Stored: Sealed + Sized {
+pub(crate) trait Stored: Sealed + Sized {
     /// The storage, and how many of its bytes are in use.
     fn into_storage(self) -> (Storage, usize);
 
@@ -250,7 +250,7 @@ impl Stored for HugePages {
 
     fn from_storage(mut storage: Storage, length: usize) -> Self {
         match storage.take_source() {
-            Source::Pages(pages) => Self { pages, length },
+            Source::Pages(pages) if length <= pages.len() => Self { pages, length },
             _ => unreachable!("the storage came from `into_storage`"),
         }
     }

@@ -7,9 +7,9 @@ use super::batch::{Batch, post_alone};
 use super::core::Core;
 use super::{Endpoint, QueuePair, Retries, Stage, in_any_state};
 use crate::address::{Destination, LocalAddress};
-use crate::completion::Sender;
+use crate::completion::DatagramSender;
 use crate::error::{Error, Refused, Result};
-use crate::mtu::{Mtu, Negotiated};
+use crate::mtu::{Mtu, Negotiated, PathMtu};
 use crate::request::{PostError, PostErrorKind, Request, Sink};
 use crate::state::{HasOwnRq, OwnRq, Receives, Reset, State};
 use crate::transport::{Connected, Datagram, Reliable, SameTransport, Transport, Ud};
@@ -124,6 +124,23 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
         self.core.description().map(Endpoint::of)
     }
 
+    /// As [`QueuePair::mtu`].
+    ///
+    /// # Errors
+    /// It is in Reset or the error state.
+    pub fn mtu(&self) -> Result<PathMtu> {
+        Ok(self.core.link("tell the path MTU")?.mtu)
+    }
+
+    /// As [`QueuePair::max_message`].
+    ///
+    /// # Errors
+    /// It is in Reset or the error state.
+    pub fn max_message(&self) -> Result<usize> {
+        self.core.link("tell the longest message")?;
+        Ok(self.core.sender.max_message())
+    }
+
     /// As [`QueuePair::ready_to_send`].
     ///
     /// # Errors
@@ -185,7 +202,7 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
     ///
     /// # Errors
     /// Also if it is in Reset or the error state.
-    pub fn reply_to(&self, sender: Sender) -> Result<Destination>
+    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination>
     where
         T: Datagram,
     {
@@ -199,10 +216,29 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
     #[inline(always)]
     pub fn post<Q: Request<T>>(&mut self, request: Q) -> Result<(), PostError> {
         if self.stage() != Stage::Rts {
-            let (plan, local) = request.split();
-            return Err(self.refuse(plan.options.token, local));
+            return Err(self.refuse_request(request));
         }
         post_alone::<T, Negotiated, Q>(&mut self.core.sender, request)
+    }
+
+    /// As [`QueuePair::post_batch`].
+    ///
+    /// # Errors
+    /// Also if it is not in RTS.
+    #[inline(always)]
+    pub fn post_batch<Q: Request<T>>(
+        &mut self,
+        requests: impl IntoIterator<Item = Q>,
+    ) -> Result<usize, PostError> {
+        if self.stage() != Stage::Rts {
+            return requests
+                .into_iter()
+                .next()
+                .map_or(Ok(0), |request| Err(self.refuse_request(request)));
+        }
+        let mut batch = Batch::<T>::new(&mut self.core.sender);
+        batch.post_all(requests)?;
+        Ok(batch.submit())
     }
 
     /// As [`QueuePair::batch`].
@@ -263,6 +299,12 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
     #[inline(always)]
     fn takes_receives(&self) -> bool {
         matches!(self.stage(), Stage::Init | Stage::Rtr | Stage::Rts)
+    }
+
+    #[inline(always)]
+    fn refuse_request(&self, request: impl Request<T>) -> PostError {
+        let (plan, local) = request.split();
+        self.refuse(plan.options.token, local)
     }
 
     #[cold]

@@ -13,7 +13,7 @@ use super::endpoint::{Description, MAX_PSN};
 use super::managed::Managed;
 use super::{Retries, Stage};
 use crate::address::{AddressHandle, Destination, Origin};
-use crate::completion::{Cause, Sender};
+use crate::completion::{Cause, DatagramSender};
 use crate::error::{Error, Result, check_range};
 use crate::mtu::PathMtu;
 use crate::queue::pair::Health;
@@ -251,7 +251,7 @@ impl Core {
             .limited_to(peer.mtu))
     }
 
-    pub fn reply_to(&self, sender: Sender) -> Result<Destination> {
+    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination> {
         AddressHandle::new(&self.domain, &self.link(ADDRESS)?.origin, sender.address())?
             .destination(sender.number(), self.q_key)
     }

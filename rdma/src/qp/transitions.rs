@@ -3,7 +3,7 @@
 use super::core::Core;
 use super::{Endpoint, QueuePair, Retries};
 use crate::address::{Destination, LocalAddress};
-use crate::completion::Sender;
+use crate::completion::DatagramSender;
 use crate::error::{Refused, Result};
 use crate::mtu::{Mtu, PathMtu, SameMtu};
 use crate::state::{
@@ -128,7 +128,8 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     /// are polled.
     ///
     /// # Errors
-    /// The device is gone.
+    /// The device is gone, or the kernel refused. One with a shared receive queue has then already
+    /// been stopped, as by [`into_errored`](Self::into_errored).
     #[doc(alias = "IBV_QPS_RESET")]
     pub fn reset(self) -> Moved<T, S, Reset, R> {
         self.step(Core::reset)
@@ -169,7 +170,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     /// # Errors
     /// The sender cannot be reached.
     #[doc(alias = "ibv_create_ah_from_wc")]
-    pub fn reply_to(&self, sender: Sender) -> Result<Destination>
+    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination>
     where
         T: Datagram,
         S: CanReceive,

@@ -291,9 +291,10 @@ impl Ledger {
         if tail >= limit {
             return None;
         }
-        // Right at once unless some WQEs take several blocks.
+        // Right at once unless some WQEs take several blocks. Counters start again at a reset, after
+        // which only the first match is the CQE's own. A reset that `limit` counts is seen here.
         let guess = tail + u64::from(distance(tail));
-        if guess < limit && distance(guess) == 0 {
+        if guess < limit && distance(guess) == 0 && !self.is_stale() {
             return Some(guess);
         }
         (tail..limit).find(|&number| distance(number) == 0)

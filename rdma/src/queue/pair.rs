@@ -80,7 +80,9 @@ impl Pair {
     }
 
     fn enter_error(&self, health: &mut Health) -> Result<(), Errno> {
-        // The flag first: a post that misses it is then seen by the command.
+        // The flag first, so that a post that misses it is seen by the command. No fence makes that
+        // certain, since one would slow every post; a request that both missed would wait for the
+        // next post or a reset.
         let was_set = self
             .flush_after_post
             .swap(self.flushes_on_request, Ordering::SeqCst);

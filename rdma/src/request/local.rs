@@ -83,7 +83,7 @@ impl Piece {
     }
 }
 
-pub trait Local: Sealed + Sized {
+pub(crate) trait Local: Sealed + Sized {
     /// The length, if the type fixes it; else 0.
     const FIXED_LENGTH: usize = 0;
     /// It is attached ranges alone.

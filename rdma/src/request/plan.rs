@@ -67,7 +67,7 @@ impl<'a> Plan<'a> {
 }
 
 /// Takes a request apart.
-pub trait Split: Sealed {
+pub(crate) trait Split: Sealed {
     type Local: Local;
     /// A datagram's length, if its type fixes it; else 0.
     const DATAGRAM_LENGTH: usize = 0;

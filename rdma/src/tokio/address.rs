@@ -10,7 +10,7 @@ use crate::net;
 /// them, `"host:port"`, or a host and a port as a tuple.
 pub trait ToSocketAddrs: Own + Send {}
 
-pub trait Own {
+pub(crate) trait Own {
     /// The same, for another thread to look up.
     fn own(&self) -> Owned;
 }

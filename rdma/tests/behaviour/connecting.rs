@@ -16,9 +16,8 @@ fn carry(
     receiver: &mut AnyQueuePair<Rc>,
 ) {
     receiver.post_recv(b.buffer(9000), 1).unwrap();
-    sender
-        .post(SendRequest::new(a.filled(1, 9000)).token(2))
-        .unwrap();
+    let posted = sender.post_batch([SendRequest::new(a.filled(1, 9000)).token(2)]);
+    assert_eq!(posted.unwrap(), 1);
     assert!(b.bytes(1) == pattern(1, 9000));
     a.success(2);
 }
@@ -159,6 +158,12 @@ tests!(
         );
         sender.init(&a.local).unwrap();
         receiver.init(&b.local).unwrap();
+        assert_eq!(sender.mtu().unwrap(), a.local.mtu());
+        assert!(sender.max_message().unwrap() >= 9000);
+        let refused = sender
+            .post_batch([SendRequest::new(a.buffer(1))])
+            .unwrap_err();
+        assert!(refused.posted() == 0 && refused.into_buffer().is_some());
         let refused = sender.post(SendRequest::new(a.buffer(1))).unwrap_err();
         assert!(
             matches!(

@@ -212,7 +212,20 @@ tests!(
         assert!(b.bytes(1) == pattern(1, 90_000));
     }
 
-    /// The software NIC takes any file that can be mapped in place of a GPU's.
+    fn a_file_that_stands_for_a_dma_buf_can_shrink(mut a: Host, b: Host) {
+        let file = memory_file(&pattern(1, 8192));
+        let memory =
+            b.pd.memory()
+                .dma_buf(&file, 4096, 8, ReadWrite)
+                .map_err(|error| error.to_string())?;
+        file.set_len(0).unwrap();
+        let (mut peer, _qp) = connect::<Rc>(&a, &b, 1);
+        peer.post(ReadRequest::new(a.buffer(8), memory.remote()))
+            .unwrap();
+        assert_eq!(a.bytes(0).len(), 8);
+    }
+
+    /// The software NIC takes any file in place of a GPU's.
     fn a_dma_buf_is_a_source_a_sink_and_a_peers_target(mut a: Host, mut b: Host) {
         let file = memory_file(&pattern(1, 8192));
         let memory = match b.pd.memory().dma_buf(&file, 4100, 300, ReadWrite) {

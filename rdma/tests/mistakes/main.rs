@@ -28,5 +28,6 @@ fn every_mistake_has_a_twin() {
 fn mistakes_are_refused_with_their_messages_and_their_twins_compile() {
     let cases = trybuild::TestCases::new();
     cases.compile_fail("tests/mistakes/refused/*.rs");
+    cases.compile_fail("tests/mistakes/sealed.rs");
     cases.pass("tests/mistakes/twins/*.rs");
 }

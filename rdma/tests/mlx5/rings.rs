@@ -1,10 +1,11 @@
 //! WQEs of several blocks, counters that wrap, and the sizes that a ring can have.
 
 use rdma::rights::ReadWrite;
+use rdma::sim::Fabric;
 use rdma::transport::{Rc, Ud};
 use rdma::{Error, InlineScatter, SendRequest, WriteRequest};
 
-use crate::common::join;
+use crate::common::{Host, join};
 use crate::rig::{Rig, contents, next, pattern, receives, sends, variants};
 
 #[test]
@@ -185,4 +186,29 @@ fn a_send_queue_that_the_device_cannot_have_is_refused_with_the_limit() {
     assert_eq!(limit(sends(32_768, 2, 28)), None);
     assert_eq!(limit(sends(32_768, 2, 29)), Some(16_384));
     assert_eq!(limit(sends(4_097, 30, 0)), Some(4_096));
+}
+
+#[test]
+fn a_cqe_from_two_resets_ago_completes_none_of_the_requests_since() {
+    let fabric = Fabric::new(1);
+    fabric.pause();
+    let mut host = Host::new(fabric.add("sim:mlx5").unwrap().open().unwrap());
+    let target = host.buffer(256).expose(ReadWrite).unwrap();
+    let write =
+        |bytes: &'static [u8], token| WriteRequest::new(bytes, target.remote()).token(token);
+    let builder = host.builder::<Rc>(8).send(&host.cq, sends(8, 1, 220));
+    let mut qp = builder.create().unwrap();
+    // Their counters are 0 and 4, then 0, 3 and 4. Only the first connection's run.
+    let first = vec![write(&[1; 200], 0), write(&[1; 8], 1)];
+    let second = vec![write(&[2; 150], 2), write(&[2; 8], 3), write(&[2; 8], 4)];
+    for (runs, requests) in [(true, first), (false, second)] {
+        let (mut connected, _peer) = join(qp.init(&host.local).unwrap(), host.init(1));
+        connected.post_batch(requests).unwrap();
+        if runs {
+            fabric.run_until_idle();
+        }
+        qp = connected.reset().unwrap();
+    }
+    let succeeded: Vec<_> = host.cq.poll().map(|done| done.outcome().is_ok()).collect();
+    assert_eq!(succeeded, [true, true, false, false, false]);
 }

@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 use super::Account;
-use rdma_sys::{Errno, Pages, dma, page_size};
+use rdma_sys::{Errno, dma, page_size};
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -99,22 +99,24 @@ impl Bus {
         Ok(self.pinned(address, length, Charge::RecordPage(page)))
     }
 
-    /// Maps part of a file, such as a dma-buf. It is not charged: its exporter owns the memory.
+    /// Takes part of a file in place of a dma-buf. It is not charged: its exporter owns the memory.
     pub fn attach(
         self: &Arc<Self>,
-        file: &File,
+        file: File,
         offset: u64,
         length: usize,
     ) -> Result<Pinned, Errno> {
         let end = offset.checked_add(length as u64).ok_or(Errno::EINVAL)?;
-        if length == 0 || end > file.metadata()?.len() {
+        if length == 0 || end > file.metadata()?.len() || file.write_at(&[], offset).is_err() {
             return Err(Errno::EINVAL);
         }
-        let skipped = offset as usize % page_size();
-        let pages = Pages::of_file(file.as_fd(), offset - skipped as u64, skipped + length);
-        let pages = pages.map_err(|_| Errno::EINVAL)?;
-        let address = pages.address() as usize + skipped;
-        Ok(self.pinned(address, length, Charge::None { _mapping: pages }))
+        Ok(Pinned {
+            bus: Arc::clone(self),
+            address: offset as usize,
+            length,
+            charge: Charge::File(file),
+            region: false,
+        })
     }
 
     fn pinned(self: &Arc<Self>, address: usize, length: usize, charge: Charge) -> Pinned {
@@ -155,7 +157,8 @@ fn probe(first: usize, end: usize, writable: bool) -> Result<(), Errno> {
 enum Charge {
     Bytes(usize),
     RecordPage(usize),
-    None { _mapping: Pages },
+    /// The address is an offset in it. It is not mapped, or its truncation would kill the process.
+    File(File),
 }
 
 /// A range of user memory that the device may touch until this is dropped.
@@ -217,6 +220,14 @@ impl Pinned {
         };
         assert!(offset <= self.length && length <= self.length - offset);
         let address = self.address + offset;
+        if let Charge::File(file) = &self.charge {
+            // A real dma-buf cannot shrink, so a device has no way to report that this one has.
+            let _ = match transfer {
+                Transfer::Read(bytes) => file.read_exact_at(bytes, address as u64),
+                Transfer::Write(bytes) => file.write_all_at(bytes, address as u64),
+            };
+            return;
+        }
         if let Some(observer) = self.bus.observer.get().filter(|_| length > 0) {
             let region = self.region;
             observer(Access {
@@ -243,7 +254,7 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         let bytes = match self.charge {
             Charge::Bytes(bytes) => bytes,
-            Charge::None { .. } => return,
+            Charge::File(_) => return,
             Charge::RecordPage(page) => {
                 let mut pages = self.bus.record_pages();
                 let records = pages.entry(page).or_insert(1);

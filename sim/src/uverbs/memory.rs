@@ -75,10 +75,7 @@ impl Command<'_, '_> {
         let (offset, iova) = (ioctl.required(OFFSET)?, ioctl.required(IOVA)?);
         let access = region_access(ioctl.flags(ACCESS)?, offset, iova)?;
         let file = system::duplicate(ioctl.required(FD)?)?;
-        let memory = self
-            .nic
-            .bus
-            .attach(&file, offset, ioctl.required(LENGTH)?)?;
+        let memory = self.nic.bus.attach(file, offset, ioctl.required(LENGTH)?)?;
         let pd = ioctl.value(PD).and_then(|handle| handle.try_into().ok());
         let pd = self.number(pd.ok_or(Errno::EINVAL)?, Handle::Pd)?;
         let (handle, key) = self.add_region(pd, iova, access, memory)?;

@@ -24,6 +24,8 @@ pub fn check(count: u64) {
             for number in 0..cycles {
                 cycle(&fabric, &devices, &mut lasting, number);
             }
+            // The NIC lets go of a doorbell page when it next looks at it.
+            fabric.run_until_idle();
             Holdings::now()
         };
         let (before, after) = (run(WARM_UP), run(each));

@@ -40,10 +40,10 @@ fn any_object(device: &Device) -> Object {
 }
 
 impl Producer {
-    fn open(&self, id: u64, depth: u32) -> (Arc<Pair>, Ticket) {
-        let pair = Arc::new(Pair {
+    fn pair(&self, id: u64, queue: u32, depth: u32) -> Arc<Pair> {
+        Arc::new(Pair {
             id: QueuePairId(id),
-            queue: QUEUE,
+            queue,
             send: Ledger::new(depth, 1, u16::MAX, false),
             recv: Ledger::new(0, 1, 0, false),
             shared: None,
@@ -56,8 +56,11 @@ impl Producer {
             health: Default::default(),
             object: any_object(&self.device),
             context: self.device.context().clone(),
-        });
-        let inbox = &self.queue.inbox;
+        })
+    }
+
+    fn open(&self, id: u64, depth: u32) -> (Arc<Pair>, Ticket) {
+        let (pair, inbox) = (self.pair(id, QUEUE, depth), &self.queue.inbox);
         inbox
             .reserve(&[Room::of(depth.into(), None)], true)
             .unwrap();
@@ -167,6 +170,35 @@ fn a_cqe_from_after_a_reset_never_completes_an_older_request() {
         assert!(post(&pair, 1, 0));
         producer.card.complete(0);
         vec![(0, 1, Some(Cause::Cancelled)), (1, 1, None)]
+    });
+}
+
+/// WQEs of several blocks make counters skip, so the new requests' can coincide with the old.
+#[test]
+fn a_run_from_before_a_reset_never_reaches_past_it() {
+    check(8, 1, |mut producer, pair, _| {
+        assert!(post(&pair, 1, 3));
+        producer.card.complete(3);
+        // Lets the consumer see the CQE before the notice.
+        loom::thread::yield_now();
+        producer.queue.inbox.reset(&pair, Side::Send);
+        assert!(post(&pair, 2, 0) && post(&pair, 3, 3));
+        vec![(0, 1, None), (1, 1, None)]
+    });
+}
+
+#[test]
+fn an_unplug_cancels_no_request_that_has_a_cqe() {
+    check(4, 2, |mut producer, _, _| {
+        // Any notice sends the consumer the long way.
+        producer
+            .queue
+            .inbox
+            .open(&producer.pair(2, QUEUE + 1, 1), Side::Send);
+        loom::thread::yield_now();
+        producer.card.complete(0);
+        producer.queue.inbox.device_gone();
+        vec![(0, 1, None), (1, 1, Some(Cause::DeviceGone))]
     });
 }
 
