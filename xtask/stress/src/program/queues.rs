@@ -9,7 +9,7 @@ use rdma::{
 
 use super::pair::{self, Attachments, Pair, Qp, State, Transport, on_any};
 use super::world::{Host, News, World};
-use super::{one_in, pick, polling};
+use super::{faults, one_in, pick, polling};
 use crate::model::Flag;
 
 const MOST_PAIRS: usize = 8;
@@ -89,6 +89,8 @@ pub fn destroy(world: &World, host: &Host, queue: SharedQueue) -> Option<SharedQ
     };
     match destroyed {
         Ok(cancelled) => {
+// Their buffers may be registered on the other host too, where a refusal still waits.
+faults::use_up_refusals(world);
             for completion in cancelled {
                 polling::take(world, host, completion);
             }
