@@ -74,6 +74,14 @@ pub fn variants() -> impl Iterator<Item = &'static str> {
 
 /// What a [`Fabric`] does to each packet. By default, nothing.
 ///
+/// Its builder has these setters, all optional:
+///
+/// - `loss(f64)`: the probability, from 0 to 1, that a packet is dropped.
+/// - `duplication(f64)`: the probability that it arrives twice.
+/// - `reordering(f64)`: the probability that it is late by up to 200 microseconds, so that others
+///   overtake it.
+/// - `delay(Duration)`: how long every packet takes.
+///
 /// ```
 /// use rdma::sim::{Fabric, Faults};
 ///
@@ -83,16 +91,12 @@ pub fn variants() -> impl Iterator<Item = &'static str> {
 #[derive(Clone, Copy, Debug, TypedBuilder)]
 #[non_exhaustive]
 pub struct Faults {
-    /// The probability, from 0 to 1, that a packet is dropped.
     #[builder(default)]
     loss: f64,
-    /// The probability that it arrives twice.
     #[builder(default)]
     duplication: f64,
-    /// The probability that it is late by up to 200 microseconds, so that others overtake it.
     #[builder(default)]
     reordering: f64,
-    /// How long every packet takes.
     #[builder(default)]
     delay: Duration,
 }
@@ -102,10 +106,18 @@ default_by_builder!(Faults);
 /// A private network of software devices, for tests. It opens no network socket.
 ///
 /// One thread runs all its devices, unless it is [paused](Self::pause). They go on working after
-/// the fabric is dropped, for as long as they are open.
+/// the fabric is dropped, for as long as they are open. See the [module](self)'s example.
 pub struct Fabric(rdma_sim::Fabric);
 
 /// A device on a [`Fabric`], and the faults that can befall it.
+///
+/// ```
+/// let node = rdma::sim::Fabric::new(1).add("sim:mlx5")?;
+/// let device = node.open()?;
+/// node.port_down();
+/// assert!(matches!(device.port(1)?.address(), Err(rdma::Error::PortDown { .. })));
+/// # Ok::<(), rdma::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Node(rdma_sim::Node);
 

@@ -1,9 +1,12 @@
 //! Development tasks that need more than cargo: a C compiler, packages or a virtual machine.
 
 mod abi;
+mod api;
 mod arm;
 mod bench;
 mod cargo;
+mod guide;
+mod package;
 mod packages;
 mod paths;
 mod stress;
@@ -19,12 +22,18 @@ use clap::Parser;
 enum Task {
     /// Compare the kernel ABI's sizes, offsets and constants with the C headers.
     Abi(abi::Args),
+    /// Compare the public API with its listing.
+    Api(api::Args),
     /// Run the test suite for aarch64 under qemu-user.
     Arm(arm::Args),
     /// Measure instructions and time beside rdma-core.
     Bench(bench::Args),
     /// Print the folder that holds downloads and installed environments.
     Cache,
+    /// Build the guide and the API's documentation, and check their links.
+    Guide,
+    /// Package the crates, and use them from outside the checkout.
+    Package,
     /// Try to break the safety promise, with random programs, loom and fuzzing.
     Stress(stress::Args),
     /// Run the real-kernel tests, or a command, on Soft-RoCE in a QEMU guest.
@@ -38,6 +47,9 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Abi(args) => abi::run(args),
+        Task::Api(args) => api::run(args),
+        Task::Guide => guide::run(),
+        Task::Package => package::run(),
         Task::Arm(args) => arm::run(args),
         Task::Bench(args) => bench::run(args),
         Task::Cache => paths::cache().map(|cache| println!("{}", cache.display())),

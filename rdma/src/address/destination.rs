@@ -31,6 +31,14 @@ pub struct AddressHandle {
 ///
 /// It comes from [`destination`](crate::QueuePair::destination),
 /// [`reply_to`](crate::QueuePair::reply_to) or an [`AddressHandle`].
+///
+/// ```
+/// # use rdma::{*, state::Rts, transport::Ud};
+/// fn greet(qp: &mut QueuePair<Ud, Rts>, peer: &Endpoint<Ud>) -> Result<()> {
+///     let destination = qp.destination(peer)?;
+///     Ok(qp.post(SendRequest::new(b"hello").to(&destination))?)
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Destination {
     handle: AddressHandle,

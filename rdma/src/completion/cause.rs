@@ -101,6 +101,12 @@ impl Cause {
 ///
 /// One failure flushes every later request, so a flushed request also carries the
 /// [first cause](Self::first_cause).
+///
+/// ```
+/// fn is_worth_reconnecting(failure: rdma::Failure) -> bool {
+///     failure.first_cause() == rdma::Cause::RetriesExceeded
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub(crate) cause: Cause,

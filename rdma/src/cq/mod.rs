@@ -63,19 +63,30 @@ pub(crate) struct Shared {
 }
 
 /// The rarer settings of a [`CompletionQueue`].
+///
+/// Its builder has these setters, all optional:
+///
+/// - `vector(u32)`: which of the device's interrupts wakes its waiter. The default is 0.
+/// - `exact_size(bool)`: on mlx4, uses the ring's spare entry too, so that 256 entries cost 256 and
+///   not 512. The kernel keeps that entry for resizing, which this library never does. That no card
+///   needs it otherwise rests on the driver's history and comments, and has not been tried on
+///   hardware.
+/// - `wide_entries(bool)`: on mlx5, uses 128-byte CQEs, which hold payloads of up to 64 bytes
+///   instead of 32.
+///
+/// ```
+/// let options = rdma::CompletionOptions::builder().exact_size(true).build();
+/// let cq = rdma::Device::open("sim:mlx4")?.completion_queue_with(256, options)?;
+/// assert_eq!(cq.capacity(), 256);
+/// # Ok::<(), rdma::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, TypedBuilder)]
 #[non_exhaustive]
 pub struct CompletionOptions {
-    /// Which of the device's interrupts wakes its waiter. The default is 0.
     #[builder(default)]
     vector: u32,
-    /// On mlx4, uses the ring's spare entry too, so that 256 entries cost 256 and not 512.
-    ///
-    /// The kernel keeps that entry for resizing, which this library never does. That no card needs
-    /// it otherwise rests on the driver's history and comments, and has not been tried on hardware.
     #[builder(default)]
     exact_size: bool,
-    /// On mlx5, uses 128-byte CQEs, which hold payloads of up to 64 bytes instead of 32.
     #[builder(default)]
     wide_entries: bool,
 }

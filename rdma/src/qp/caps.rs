@@ -13,6 +13,13 @@ pub(super) const DEFAULT_Q_KEY: u32 = 0x1111_1111;
 
 /// The size of a send queue.
 ///
+/// Its builder has these setters, all optional:
+///
+/// - `depth(u32)`: how many requests can be outstanding. The default is 64.
+/// - `segments(u32)`: how many segments a request can have. The default is 1.
+/// - `inline(u32)`: how many bytes a request can carry inline. The default is 32, which every
+///   device takes.
+///
 /// ```
 /// let caps = rdma::SendCaps::builder().depth(256).segments(2).build();
 /// ```
@@ -20,18 +27,20 @@ pub(super) const DEFAULT_Q_KEY: u32 = 0x1111_1111;
 #[derive(Clone, Copy, Debug, TypedBuilder)]
 #[non_exhaustive]
 pub struct SendCaps {
-    /// How many requests can be outstanding. The default is 64.
     #[builder(default = 64)]
     pub(crate) depth: u32,
-    /// How many segments a request can have. The default is 1.
     #[builder(default = 1)]
     pub(crate) segments: u32,
-    /// How many bytes a request can carry inline. The default is 32, which every device takes.
     #[builder(default = 32)]
     pub(crate) inline: u32,
 }
 
 /// The size of a receive queue, shared or not.
+///
+/// Its builder has these setters, all optional:
+///
+/// - `depth(u32)`: how many receives can be outstanding. The default is 64.
+/// - `segments(u32)`: how many segments a receive can have. The default is 1.
 ///
 /// ```
 /// let caps = rdma::RecvCaps::builder().depth(256).build();
@@ -39,10 +48,8 @@ pub struct SendCaps {
 #[derive(Clone, Copy, Debug, TypedBuilder)]
 #[non_exhaustive]
 pub struct RecvCaps {
-    /// How many receives can be outstanding. The default is 64.
     #[builder(default = 64)]
     pub(crate) depth: u32,
-    /// How many segments a receive can have. The default is 1.
     #[builder(default = 1)]
     pub(crate) segments: u32,
 }
@@ -70,6 +77,16 @@ impl RecvCaps {
 ///
 /// Devices know only certain durations, so each is rounded up to the next of those.
 ///
+/// Its builder has these setters, all optional:
+///
+/// - `ack_timeout(Duration)`: how long to wait for an acknowledgement: 4.096 µs times a power of
+///   two, up to 8,796 s. The default is 268 ms.
+/// - `retries(u8)`: how often to send again after that, up to 7, which is the default.
+/// - `rnr_retries(Option<u8>)`: how often to send again when the peer has no receive posted: up to
+///   6, which is the default, or `None` for ever.
+/// - `rnr_delay(Duration)`: how long the *peer* is told to wait when this end has no receive
+///   posted: 10 µs to 655 ms. The default is 41 ms.
+///
 /// ```
 /// use std::time::Duration;
 ///
@@ -78,19 +95,12 @@ impl RecvCaps {
 #[derive(Clone, Copy, Debug, TypedBuilder)]
 #[non_exhaustive]
 pub struct Retries {
-    /// How long to wait for an acknowledgement: 4.096 µs times a power of two, up to 8,796 s. The
-    /// default is 268 ms.
     #[builder(default = Duration::from_millis(268))]
     pub(crate) ack_timeout: Duration,
-    /// How often to send again after that, up to 7, which is the default.
     #[builder(default = 7)]
     pub(crate) retries: u8,
-    /// How often to send again when the peer has no receive posted: up to 6, which is the default,
-    /// or `None` for ever.
     #[builder(default = Some(6))]
     pub(crate) rnr_retries: Option<u8>,
-    /// How long the *peer* is told to wait when this end has no receive posted: 10 µs to 655 ms. The
-    /// default is 41 ms.
     #[builder(default = DEFAULT_RNR_DELAY)]
     pub(crate) rnr_delay: Duration,
 }

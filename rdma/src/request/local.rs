@@ -20,6 +20,7 @@ use crate::util::Sealed;
 /// | `&[u8]`, `&[u8; N]` | inline: copied at once, up to [`SendCaps`](crate::SendCaps)' limit |
 /// | `(A, B)` | two of the registered kinds above, one after the other |
 /// | `()` | no bytes |
+#[doc(alias = "IBV_SEND_INLINE")]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent",
     note = "send a `Buffer`, `Buffers`, a range of an attached region, or a `&[u8]` as inline data"

@@ -89,8 +89,8 @@ pub fn destroy(world: &World, host: &Host, queue: SharedQueue) -> Option<SharedQ
     };
     match destroyed {
         Ok(cancelled) => {
-// Their buffers may be registered on the other host too, where a refusal still waits.
-faults::use_up_refusals(world);
+            // Their buffers may be registered on the other host too, where a refusal still waits.
+            faults::use_up_refusals(world);
             for completion in cancelled {
                 polling::take(world, host, completion);
             }

@@ -1,0 +1,105 @@
+//! What the pages and the README quote must be what the code says.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(root().join(path)).unwrap()
+}
+
+/// The text of every file in or below `folder`.
+fn all_of(folder: &Path) -> String {
+    let text = |path: PathBuf| match path.is_dir() {
+        true => all_of(&path),
+        false => fs::read_to_string(path).unwrap(),
+    };
+    fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| text(entry.unwrap().path()))
+        .collect()
+}
+
+/// What is in backticks in the first column of a page's tables.
+fn first_column(page: &str) -> Vec<&str> {
+    let cells = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("| ")?.split(" |").next());
+    let quoted: Vec<_> = cells
+        .filter(|cell| cell.starts_with('`'))
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        .collect();
+    assert!(quoted.len() > 20);
+    quoted
+}
+
+fn rust_blocks(text: &str) -> impl Iterator<Item = &str> {
+    text.split("```rust\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap())
+}
+
+#[test]
+fn every_rust_block_of_the_guide_is_included_from_a_compiled_file() {
+    let pages = all_of(&root().join("guide/src"));
+    assert!(rust_blocks(&pages).count() > 100);
+    for block in rust_blocks(&pages) {
+        assert!(
+            block.starts_with("{{#include ") && block.lines().count() == 1,
+            "{block}"
+        );
+    }
+}
+
+#[test]
+fn every_refused_mistake_has_its_place_in_the_guide() {
+    let pages = all_of(&root().join("guide/src/mistakes"));
+    for entry in fs::read_dir(root().join("rdma/tests/mistakes/refused")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(pages.contains(&format!("refused/{name}")), "{name}");
+    }
+}
+
+#[test]
+fn the_readme_shows_hello_and_a_real_mistake() {
+    let (readme, mistake) = (
+        read("README.md"),
+        "rdma/tests/mistakes/refused/send_before_rts",
+    );
+    let compiled = read("examples/src/bin/hello.rs") + &read(&format!("{mistake}.rs"));
+    assert_eq!(
+        rust_blocks(&readme)
+            .filter(|block| compiled.contains(block))
+            .count(),
+        2
+    );
+    let message = read(&format!("{mistake}.stderr"));
+    assert!(readme.contains(message.lines().next().unwrap()));
+}
+
+#[test]
+fn every_message_under_troubleshooting_is_in_the_source() {
+    let source = ["rdma/src", "providers/src"]
+        .map(|folder| all_of(&root().join(folder)))
+        .concat();
+    let joined: String = source.split("\\\n").map(str::trim_start).collect();
+    let page = read("guide/src/reference/troubleshooting.md");
+    let (messages, _) = page.split_once("## No message at all").unwrap();
+    for message in first_column(messages) {
+        assert!(joined.contains(message), "{message}");
+    }
+}
+
+#[test]
+fn every_c_name_in_the_table_is_a_documentation_alias() {
+    let source = all_of(&root().join("rdma/src"));
+    let page = read("guide/src/reference/libibverbs.md");
+    let missing: Vec<_> = first_column(&page)
+        .into_iter()
+        .filter(|name| !source.contains(&format!("\"{name}\"")))
+        .collect();
+    assert_eq!(missing, [""; 0]);
+}
