@@ -7,10 +7,12 @@
 //! traits, which the enums of [`dispatch`] call with no indirection.
 
 pub mod completion;
+pub mod connectx;
+
 pub mod dispatch;
 pub mod driver;
 pub mod memory;
-pub mod syndrome;
+
 pub mod work;
 
 mod commands;

@@ -15,6 +15,7 @@
 //! | `address=IP` | the port's address; on InfiniBand its last 16 bits are the LID | a free loopback address |
 //! | `memlock=BYTES` or `unlimited` | how much the device may pin | the process's limit; none in a fabric |
 
+mod connectx;
 mod engine;
 mod error;
 mod fabric;

@@ -9,13 +9,13 @@ use super::context::Context;
 use super::cursor::Cursor;
 use super::geometry::Shape;
 use super::layout::{CompletionEntry, QUEUE_PAIR_MASK, arm, cqe};
-use super::record::RecordWord;
 use crate::completion::{
     CompletionProbe, CompletionRing, Cqe, Datagram, Entry, Failure, POSITION_MASK, Quick, Side,
     Success,
 };
+use crate::connectx::record::RecordWord;
+use crate::connectx::syndrome;
 use crate::memory::Record;
-use crate::syndrome;
 
 const OWNER_BYTE: usize = offset_of!(CompletionEntry, owner_opcode);
 

@@ -4,7 +4,7 @@
 //! pins that many bytes, so these rules must be its own.
 
 use super::layout::{
-    CHUNK, Control, DatagramSegment, Link, MAX_WQE_BYTES, PREFETCH_BYTES, RemoteSegment, UNIT,
+    CHUNK, Control, DatagramSegment, MAX_WQE_BYTES, PREFETCH_BYTES, RemoteAddress, SharedLink, UNIT,
 };
 use crate::Error;
 use crate::driver::{RecvSize, Transport};
@@ -37,7 +37,7 @@ impl Shape {
 
     /// A shared receive queue. One WQE is always free, as the end of the list.
     pub fn shared_receives(size: RecvSize) -> Self {
-        let bytes = size_of::<Link>() + size.segments.max(1) as usize * UNIT;
+        let bytes = size_of::<SharedLink>() + size.segments.max(1) as usize * UNIT;
         Self {
             slots: (size.depth + 1).next_power_of_two(),
             stride: bytes.next_power_of_two(),
@@ -92,7 +92,7 @@ pub fn offsets(send: Shape, receive: Shape) -> (usize, usize) {
 /// What a SEND or WRITE leaves of a WQE. An atomic needs one chunk, which every stride has.
 fn payload_room(transport: Transport, stride: usize) -> usize {
     let destination = match transport {
-        Transport::Rc | Transport::Uc => size_of::<RemoteSegment>(),
+        Transport::Rc | Transport::Uc => size_of::<RemoteAddress>(),
         Transport::Ud => size_of::<DatagramSegment>(),
     };
     stride.min(MAX_WQE_BYTES) - size_of::<Control>() - destination

@@ -1,11 +1,12 @@
 //! The bytes that driver and device share. The software NIC reads the same definitions.
 
-use rdma_sys::endian::{Be16, Be32, Be64};
-use static_assertions::const_assert_eq;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use rdma_sys::endian::{Be16, Be32};
 
-/// WQEs are made of segments of this size, and count their own size in them.
-pub const UNIT: usize = 16;
+use crate::connectx::layout::layouts;
+pub use crate::connectx::layout::{
+    AtomicOperands, DataSegment, INLINE_FLAG, RemoteAddress, SharedLink, UNIT, opcode,
+};
+
 /// The device fetches WQEs in pieces of this size, which inline data may not cross.
 pub const CHUNK: usize = 64;
 /// How far past the latest send WQE the device may fetch.
@@ -14,10 +15,6 @@ pub const PREFETCH_BYTES: usize = 2048;
 pub const STAMP: u32 = u32::MAX;
 /// The longest send WQE: its size field has six bits.
 pub const MAX_WQE_BYTES: usize = control::SIZE_MASK as usize * UNIT;
-/// Marks a segment whose data follows its length.
-pub const INLINE: u32 = 1 << 31;
-/// The key that ends a receive WQE's list early.
-pub const END_KEY: u32 = 0x100;
 pub const QUEUE_PAIR_MASK: u32 = (1 << 24) - 1;
 
 /// The pages that a context can map, as multiples of the page size.
@@ -42,18 +39,6 @@ pub mod arm {
     pub const ANY: u32 = 2 << 24;
     pub const SEQUENCE_SHIFT: u32 = 28;
     pub const SEQUENCE_MASK: u32 = 3;
-}
-
-/// What a send WQE does. Its CQE repeats the value.
-pub mod opcode {
-    pub const NOP: u8 = 0x00;
-    pub const WRITE: u8 = 0x08;
-    pub const WRITE_IMMEDIATE: u8 = 0x09;
-    pub const SEND: u8 = 0x0a;
-    pub const SEND_IMMEDIATE: u8 = 0x0b;
-    pub const READ: u8 = 0x10;
-    pub const COMPARE_SWAP: u8 = 0x11;
-    pub const FETCH_ADD: u8 = 0x12;
 }
 
 /// The fields of a [`Control`] segment.
@@ -104,83 +89,48 @@ pub mod cqe {
     }
 }
 
-macro_rules! layouts {
-    ($($(#[$doc:meta])* $name:ident, $size:literal bytes { $($fields:tt)* })*) => {$(
-        $(#[$doc])*
-        #[repr(C)]
-        #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-        pub struct $name { $($fields)* }
-        const_assert_eq!(size_of::<$name>(), $size);
-    )*};
-}
-
 layouts! {
     /// The start of every send WQE.
     Control, 16 bytes {
-        pub owner_opcode: Be32,
+        0 => owner_opcode: Be32,
         /// Needed only by BlueFlame.
-        pub queue_pair: [u8; 3],
-        pub fence_size: u8,
-        pub flags: Be32,
-        pub immediate: Be32,
-    }
-
-    RemoteSegment, 16 bytes {
-        pub address: Be64,
-        pub key: Be32,
-        pub reserved: u32,
-    }
-
-    AtomicSegment, 16 bytes {
-        pub swap_or_add: Be64,
-        pub compare: Be64,
+        4 => queue_pair: [u8; 3],
+        7 => fence_size: u8,
+        8 => flags: Be32,
+        12 => immediate: Be32,
     }
 
     DatagramSegment, 48 bytes {
-        pub port_domain: Be32,
-        pub reserved: u8,
-        pub global_path_bits: u8,
-        pub lid: Be16,
-        pub reserved_too: u8,
-        pub source_gid_index: u8,
-        pub rate: u8,
-        pub hop_limit: u8,
-        pub level_class_flow: Be32,
-        pub gid: [u8; 16],
-        pub queue_pair: Be32,
-        pub q_key: Be32,
-        pub vlan: Be16,
-        pub mac: [u8; 6],
-    }
-
-    DataSegment, 16 bytes {
-        /// Zero means 2 GiB.
-        pub length: Be32,
-        pub key: Be32,
-        pub address: Be64,
-    }
-
-    /// The start of a shared receive WQE, which names the one that the device takes after it.
-    Link, 16 bytes {
-        pub reserved: u16,
-        pub next: Be16,
-        pub padding: [u32; 3],
+        0 => port_domain: Be32,
+        4 => reserved: u8,
+        5 => global_path_bits: u8,
+        6 => lid: Be16,
+        8 => reserved_too: u8,
+        9 => source_gid_index: u8,
+        10 => rate: u8,
+        11 => hop_limit: u8,
+        12 => level_class_flow: Be32,
+        16 => gid: [u8; 16],
+        32 => queue_pair: Be32,
+        36 => q_key: Be32,
+        40 => vlan: Be16,
+        42 => mac: [u8; 6],
     }
 
     CompletionEntry, 32 bytes {
-        pub queue_pair: Be32,
-        pub immediate: Be32,
-        pub header_source: Be32,
-        pub level_vlan: Be16,
+        0 => queue_pair: Be32,
+        4 => immediate: Be32,
+        8 => header_source: Be32,
+        12 => level_vlan: Be16,
         /// On Ethernet, the start of the sender's MAC.
-        pub lid: Be16,
-        pub status: Be32,
-        pub length: Be32,
-        pub counter: Be16,
+        14 => lid: Be16,
+        16 => status: Be32,
+        20 => length: Be32,
+        24 => counter: Be16,
         /// This and the syndrome count only in an error CQE.
-        pub vendor_code: u8,
-        pub syndrome: u8,
-        pub reserved: [u8; 3],
-        pub owner_opcode: u8,
+        26 => vendor_code: u8,
+        27 => syndrome: u8,
+        28 => reserved: [u8; 3],
+        31 => owner_opcode: u8,
     }
 }

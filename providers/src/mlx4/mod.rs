@@ -10,7 +10,7 @@ mod cq;
 mod cursor;
 mod doorbell;
 mod qp;
-mod record;
+
 mod recv;
 mod send;
 mod srq;
@@ -26,10 +26,10 @@ use zerocopy::IntoBytes;
 use self::context::Context;
 pub use self::cq::CompletionQueue;
 use self::geometry::Shape;
-use self::record::RecordWord;
 pub use self::recv::RecvQueue;
 pub use self::send::SendQueue;
 pub use self::srq::SharedQueue;
+use crate::connectx::record::RecordWord;
 use crate::dispatch::{AnyCompletionRing, AnySharedRing};
 use crate::driver::{
     CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue, QueuePairSpec, Route,

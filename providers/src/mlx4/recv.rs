@@ -1,11 +1,9 @@
 //! A queue pair's own receive queue.
 
-use rdma_sys::barrier;
-
 use super::cursor::Cursor;
 use super::layout::UNIT;
-use super::record::RecordWord;
-use super::wqe;
+use crate::connectx::record::RecordWord;
+use crate::connectx::segments::write_receive;
 use crate::work::{RecvRing, Segment};
 
 pub struct RecvQueue {
@@ -35,15 +33,14 @@ impl RecvRing for RecvQueue {
         let slot = self.cursor.slot().as_ptr();
         self.cursor.advance();
         // SAFETY: the caller leaves this slot free, and keeps within the limit it was sized for.
-        unsafe { wqe::scatter(slot.cast(), self.segments, segments) };
+        unsafe { write_receive(slot.cast(), self.segments, segments) };
         self.counter = self.counter.wrapping_add(1);
     }
 
     #[inline(always)]
     fn ring(&mut self) {
         let counter = self.counter as u16;
-        barrier::before_doorbell_record();
-        self.record.set(counter.into());
+        self.record.publish(counter);
     }
 
     fn reset(&mut self) {

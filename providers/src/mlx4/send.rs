@@ -10,7 +10,7 @@ use super::cursor::Cursor;
 use super::doorbell::Doorbells;
 use super::geometry::headroom;
 use super::layout::{
-    AtomicSegment, CHUNK, Control, DatagramSegment, RemoteSegment, UNIT, control, opcode, register,
+    AtomicOperands, CHUNK, Control, DatagramSegment, RemoteAddress, UNIT, control, opcode, register,
 };
 use super::wqe;
 use crate::driver::Transport;
@@ -241,8 +241,8 @@ unsafe fn put<T>(wqe: *mut u8, offset: usize, segment: T) -> usize {
 }
 
 #[inline(always)]
-fn remote(remote: Remote) -> RemoteSegment {
-    RemoteSegment {
+fn remote(remote: Remote) -> RemoteAddress {
+    RemoteAddress {
         address: Be64::new(remote.address),
         key: Be32::new(remote.key),
         reserved: 0,
@@ -250,8 +250,8 @@ fn remote(remote: Remote) -> RemoteSegment {
 }
 
 #[inline(always)]
-fn atomic(swap_or_add: u64, compare: u64) -> AtomicSegment {
-    AtomicSegment {
+fn atomic(swap_or_add: u64, compare: u64) -> AtomicOperands {
+    AtomicOperands {
         swap_or_add: Be64::new(swap_or_add),
         compare: Be64::new(compare),
     }

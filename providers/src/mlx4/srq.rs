@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
+use rdma_sys::Pages;
 use rdma_sys::endian::Be16;
-use rdma_sys::{Pages, barrier};
 
 use super::geometry::Shape;
-use super::layout::{DataSegment, Link, UNIT};
-use super::record::RecordWord;
-use super::wqe;
+use super::layout::{DataSegment, SharedLink, UNIT};
+use crate::connectx::record::RecordWord;
+use crate::connectx::segments::{TERMINATOR, write_receive};
 use crate::work::{Segment, SharedRing};
 
 pub struct SharedQueue {
@@ -47,7 +47,7 @@ impl SharedQueue {
             unsafe {
                 (*link).next = Be16::new(((index + 1) & last) as u16);
                 for unit in 1..shape.stride / UNIT {
-                    link.add(unit).cast::<DataSegment>().write(wqe::END);
+                    link.add(unit).cast::<DataSegment>().write(TERMINATOR);
                 }
             }
         }
@@ -55,7 +55,7 @@ impl SharedQueue {
     }
 
     #[inline(always)]
-    fn wqe(&self, index: u32) -> *mut Link {
+    fn wqe(&self, index: u32) -> *mut SharedLink {
         let start = self.pages.as_ptr().as_ptr();
         start.wrapping_add(index as usize * self.stride).cast()
     }
@@ -75,7 +75,7 @@ impl SharedRing for SharedQueue {
         // device never writes to the ring, so every link is an index that we put there.
         unsafe {
             self.first_free = (*link).next.get().into();
-            wqe::scatter(link.add(1).cast(), self.segments, segments);
+            write_receive(link.add(1).cast(), self.segments, segments);
         }
         self.counter = self.counter.wrapping_add(1);
         index
@@ -84,8 +84,7 @@ impl SharedRing for SharedQueue {
     #[inline(always)]
     fn ring(&mut self) {
         let counter = self.counter as u16;
-        barrier::before_doorbell_record();
-        self.record.set(counter.into());
+        self.record.publish(counter);
     }
 
     #[inline(always)]

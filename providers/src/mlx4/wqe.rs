@@ -4,45 +4,12 @@
 //! starts with the stamp, so that word is always the last of its chunk to be written.
 
 use rdma_sys::barrier;
-use rdma_sys::endian::{Be32, Be64};
+use rdma_sys::endian::Be32;
 
-use super::layout::{CHUNK, DataSegment, END_KEY, INLINE, STAMP, UNIT};
+use super::layout::{CHUNK, DataSegment, INLINE_FLAG, STAMP, UNIT};
 use crate::work::Segment;
 
 const LENGTH_BYTES: usize = size_of::<Be32>();
-
-/// Ends a receive WQE's list.
-pub const END: DataSegment = DataSegment {
-    length: Be32::new(0),
-    key: Be32::new(END_KEY),
-    address: Be64::new(0),
-};
-
-#[inline(always)]
-fn encode(segment: &Segment) -> DataSegment {
-    DataSegment {
-        length: Be32::new(segment.length),
-        key: Be32::new(segment.key),
-        address: Be64::new(segment.address),
-    }
-}
-
-/// Writes a receive's segments, and ends the list if it is shorter than `room`.
-///
-/// # Safety
-/// `list` has room for `room` segments, which is no fewer than there are.
-#[inline(always)]
-pub unsafe fn scatter(list: *mut DataSegment, room: u32, segments: &[Segment]) {
-    // SAFETY: every index is below `room`.
-    unsafe {
-        for (index, segment) in segments.iter().enumerate() {
-            list.add(index).write(encode(segment));
-        }
-        if (segments.len() as u32) < room {
-            list.add(segments.len()).write(END);
-        }
-    }
-}
 
 /// Writes a send's segments from `offset`, and returns where they end.
 ///
@@ -52,7 +19,7 @@ pub unsafe fn scatter(list: *mut DataSegment, room: u32, segments: &[Segment]) {
 pub unsafe fn gather(wqe: *mut u8, offset: usize, segments: &[Segment]) -> usize {
     for (index, segment) in segments.iter().enumerate().rev() {
         let offset = offset + index * UNIT;
-        let encoded = encode(segment);
+        let encoded = DataSegment::from(*segment);
         // SAFETY: the caller vouches for the room.
         unsafe {
             let place = wqe.add(offset).cast::<DataSegment>();
@@ -109,7 +76,7 @@ unsafe fn inline_piece(wqe: *mut u8, offset: usize, piece: &[u8]) -> usize {
     unsafe {
         wqe.add(data)
             .copy_from_nonoverlapping(piece.as_ptr(), piece.len());
-        write_length(wqe, offset, INLINE | piece.len() as u32);
+        write_length(wqe, offset, INLINE_FLAG | piece.len() as u32);
     }
     data + piece.len()
 }

@@ -15,9 +15,9 @@ use super::cqe::Format;
 use super::doorbell::Page;
 use super::layout::{Descriptor, arm, kind, mark, record, uar};
 use super::within;
-use super::wqe::RecordWord;
 use crate::Error;
 use crate::completion::{CompletionProbe, CompletionRing, Cqe, Entry, POSITION_MASK, Quick};
+use crate::connectx::record::RecordWord;
 use crate::dispatch::AnyCompletionRing;
 use crate::driver::{CompletionSpec, NewCompletionQueue};
 use crate::memory::{pinning, ring_pages};
@@ -65,7 +65,7 @@ pub(super) fn create(
         )));
     }
 
-    let consumed = RecordWord::new(&record, record::CONSUMED);
+    let consumed = RecordWord::new::<{ record::CONSUMED }>(&record);
     let queue = CompletionQueue {
         next: slots.descriptor(0),
         last: slots.descriptor(capacity),
@@ -77,7 +77,7 @@ pub(super) fn create(
         arming: Box::new(Arming {
             number: response.cqn,
             sequence: 0,
-            record: RecordWord::new(&record, record::ARM),
+            record: RecordWord::new::<{ record::ARM }>(&record),
             page: page.clone(),
         }),
     };

@@ -12,7 +12,7 @@ use super::layout::{
 use crate::completion::{
     Cqe, Datagram, Entry, Failure, PacketType, Quick, Scattered, Side, Success,
 };
-use crate::syndrome;
+use crate::connectx::syndrome;
 
 const SCATTERED: u8 = mark::SCATTER_32 | mark::SCATTER_64;
 /// An atomic's CQE does not state its length.

@@ -1,13 +1,12 @@
 //! The bytes that an mlx5 device reads and writes. The software NIC shares these definitions.
 
-use std::mem::offset_of;
+use rdma_sys::endian::{Be16, Be32};
 
-use rdma_sys::endian::{Be16, Be32, Be64};
-use static_assertions::const_assert_eq;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use crate::connectx::layout::layouts;
+pub use crate::connectx::layout::{
+    AtomicOperands, DataSegment, INLINE_FLAG, RemoteAddress, SharedLink, UNIT, opcode,
+};
 
-/// WQEs are made of units of this many bytes.
-pub const UNIT: usize = 16;
 /// A send WQE starts on a block of this many bytes, and the send counter counts blocks.
 pub const BLOCK: usize = 64;
 pub const UNITS_PER_BLOCK: usize = BLOCK / UNIT;
@@ -17,30 +16,7 @@ pub const MAX_UNITS: usize = 0x3f;
 pub const NUMBER_MASK: u32 = (1 << 24) - 1;
 /// The user index that CQE version 0 requires, and version 1 forbids.
 pub const NO_USER_INDEX: u32 = NUMBER_MASK;
-/// In the length that precedes inline data.
-pub const INLINE_FLAG: u32 = 1 << 31;
 pub const INLINE_HEADER: usize = size_of::<Be32>();
-/// Ends a receive's segments early.
-pub const TERMINATOR_KEY: u32 = 0x100;
-
-macro_rules! layouts {
-    ($(
-        $(#[$doc:meta])*
-        $name:ident, $size:literal bytes {
-            $($(#[$field_doc:meta])* $offset:literal => $field:ident: $type:ty,)*
-        }
-    )*) => {$(
-        $(#[$doc])*
-        #[repr(C)]
-        #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-        pub struct $name {
-            $($(#[$field_doc])* pub $field: $type,)*
-        }
-
-        const_assert_eq!(size_of::<$name>(), $size);
-        $(const_assert_eq!(offset_of!($name, $field), $offset);)*
-    )*};
-}
 
 layouts! {
     /// The start of a send WQE. Its first eight bytes are also the doorbell.
@@ -54,24 +30,6 @@ layouts! {
         9 => stream: [u8; 2],
         11 => flags: u8,
         12 => immediate: Be32,
-    }
-
-    RemoteAddress, 16 bytes {
-        0 => address: Be64,
-        8 => key: Be32,
-        12 => reserved: u32,
-    }
-
-    AtomicOperands, 16 bytes {
-        0 => swap_or_add: Be64,
-        8 => compare: Be64,
-    }
-
-    DataSegment, 16 bytes {
-        /// Zero means 2 GiB.
-        0 => length: Be32,
-        4 => key: Be32,
-        8 => address: Be64,
     }
 
     /// Where a datagram goes. It fills the rest of its WQE's first block.
@@ -92,13 +50,6 @@ layouts! {
         /// [`vector::GLOBAL`], the source GID's index and the flow label.
         28 => route: Be32,
         32 => gid: [u8; 16],
-    }
-
-    /// The start of a shared receive's WQE. The device follows these links.
-    SharedLink, 16 bytes {
-        0 => reserved0: [u8; 2],
-        2 => next: Be16,
-        4 => reserved1: [u8; 12],
     }
 
     /// A 64-byte CQE, or the second half of a 128-byte one.
@@ -125,18 +76,6 @@ layouts! {
         /// A [`kind`], and the bits of [`mark`].
         63 => mark: u8,
     }
-}
-
-/// [`Control::opcode`].
-pub mod opcode {
-    pub const NOP: u8 = 0x00;
-    pub const WRITE: u8 = 0x08;
-    pub const WRITE_IMMEDIATE: u8 = 0x09;
-    pub const SEND: u8 = 0x0a;
-    pub const SEND_IMMEDIATE: u8 = 0x0b;
-    pub const READ: u8 = 0x10;
-    pub const COMPARE_SWAP: u8 = 0x11;
-    pub const FETCH_ADD: u8 = 0x12;
 }
 
 /// [`Control::flags`].

@@ -16,7 +16,6 @@ mod qp;
 mod recv;
 mod send;
 mod srq;
-mod wqe;
 
 pub(crate) use self::context::open;
 pub use self::cq::CompletionQueue;

@@ -12,9 +12,9 @@ use super::layout::{
     BLOCK, INLINE_HEADER, MAX_UNITS, NO_USER_INDEX, UNIT, UNITS_PER_BLOCK, record,
 };
 use super::send::header;
-use super::wqe::RecordWord;
 use super::{RecvQueue, SendQueue, within};
 use crate::Error;
+use crate::connectx::record::RecordWord;
 use crate::dispatch::{AnyRecvRing, AnySendRing};
 use crate::driver::{NewQueuePair, QueuePairSpec, Receives, Scatter, SendLimits, Transport};
 use crate::memory::{pinning, ring_pages};
@@ -76,13 +76,12 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
     };
     object.keep(doorbell.clone());
 
-    let word = |offset| RecordWord::new(&record, offset);
     let receives = || {
         RecvQueue::new(
             pages.clone(),
             recv.count,
             recv.stride,
-            word(record::RECEIVE),
+            RecordWord::new::<{ record::RECEIVE }>(&record),
         )
     };
     let sends = SendQueue::new(
@@ -90,7 +89,7 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
         send_offset,
         send.blocks,
         created.qpn,
-        word(record::SEND),
+        RecordWord::new::<{ record::SEND }>(&record),
         doorbell,
     );
     Ok(NewQueuePair {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use rdma_sys::Pages;
 
 use super::layout::{DataSegment, UNIT};
-use super::wqe::{RecordWord, write_receive};
+use crate::connectx::record::RecordWord;
+use crate::connectx::segments::write_receive;
 use crate::work::{RecvRing, Segment};
 
 pub struct RecvQueue {

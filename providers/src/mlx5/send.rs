@@ -11,7 +11,7 @@ use super::doorbell::Doorbell;
 use super::layout::{
     AtomicOperands, BLOCK, Control, UNIT, UNITS_PER_BLOCK, opcode, send_flag, vector,
 };
-use super::wqe::RecordWord;
+use crate::connectx::record::RecordWord;
 use crate::work::{Destination, Operation, Payload, Remote, SendRing, Work, Written};
 
 /// The units before the payload of each kind of WQE.

@@ -15,8 +15,9 @@ use zerocopy::IntoBytes;
 use super::context::Context;
 use super::layout::{SharedLink, UNIT, record};
 use super::within;
-use super::wqe::{RecordWord, write_receive};
 use crate::Error;
+use crate::connectx::record::RecordWord;
+use crate::connectx::segments::write_receive;
 use crate::dispatch::AnySharedRing;
 use crate::driver::{NewSharedQueue, SharedSpec};
 use crate::memory::{pinning, ring_pages};
@@ -56,7 +57,7 @@ pub(super) fn create(context: &Context, spec: &SharedSpec<'_>) -> Result<NewShar
         tail: command.max_wr,
         counter: 0,
         free: vec![false; count].into(),
-        record: RecordWord::new(&record, record::RECEIVE),
+        record: RecordWord::new::<{ record::RECEIVE }>(&record),
         _pages: pages.clone(),
     };
     (0..queue.tail).for_each(|index| queue.link(index, index + 1));

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use rdma_sys::Errno;
 use rdma_sys::abi::QpAttrMask;
+use rdma_sys::{Errno, timers};
 
 use super::core::Core;
-use super::{Stage, command, timers};
+use super::{Stage, command};
 use crate::address::{Gid, PortAddress};
 use crate::completion::Cause;
 use crate::error::{Error, Result};

@@ -1,27 +1,10 @@
-//! Durations, and the five-bit codes that devices take for them.
+//! Rounding durations to the codes that devices take for them.
 
 use std::time::Duration;
 
+use rdma_sys::timers::{CODES, ack_timeout, rnr_delay};
+
 use crate::error::{Error, Result};
-
-const CODES: u8 = 32;
-
-/// Code 0 means no timeout, which is never used.
-pub(crate) fn ack_timeout(code: u8) -> Option<Duration> {
-    (1..CODES)
-        .contains(&code)
-        .then(|| Duration::from_nanos(4096 << code))
-}
-
-/// 10 µs, then 20, 30, 40, 60, 80, 120 and so on; code 0 stands for the last step, 655.36 ms.
-pub(crate) fn rnr_delay(code: u8) -> Duration {
-    let micros = match if code == 0 { CODES } else { code.min(CODES) } {
-        1 => 10,
-        even if even % 2 == 0 => 10 << (even / 2),
-        odd => 15 << (odd / 2),
-    };
-    Duration::from_micros(micros)
-}
 
 pub(crate) fn ack_timeout_code(wanted: Duration) -> Result<u8> {
     round_up(

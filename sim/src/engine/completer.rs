@@ -1,5 +1,7 @@
 //! Taking acknowledgements and responses, retrying, and completing sends in order.
 
+use rdma_sys::timers::{ack_timeout, rnr_delay};
+
 use super::{Time, Turn};
 use crate::frontend::{Operation, Outcome, Payload, QpState, Queue, Status};
 use crate::wire::{Kind, Nak, Packet, Syndrome, distance};
@@ -7,22 +9,13 @@ use crate::wire::{Kind, Nak, Packet, Syndrome, distance};
 /// As a number of RNR retries, this means no limit.
 const FOR_EVER: u8 = 7;
 
-/// How long an RNR NAK's timer code says to wait: 10, 20, 30, 40, 60, 80, 120 microseconds and so
-/// on, with 0 as the longest.
-fn rnr_delay(code: u8) -> Time {
-    let code = if code == 0 { 32 } else { code };
-    let step = if code % 2 == 1 && code > 1 { 15 } else { 10 };
-    Time::from_micros(step << (code / 2))
-}
-
 impl Turn<'_> {
     /// When a packet sent now counts as lost; `None` for never.
     pub(super) fn ack_deadline(&self) -> Option<Time> {
         // Like any device this has a shortest timeout. A peer in another process needs time to be
         // scheduled; one in the same fabric answers within two rounds.
         let shortest = Time::from_millis(if self.is_paced() { 32 } else { 2 });
-        let code = self.qp.settings.timeout;
-        (code != 0).then(|| self.now + Time::from_nanos(4096 << code).max(shortest))
+        ack_timeout(self.qp.settings.timeout).map(|timeout| self.now + timeout.max(shortest))
     }
 
     pub(super) fn check_timer(&mut self) {
@@ -217,24 +210,5 @@ impl Turn<'_> {
         requester.next = requester.oldest;
         requester.fetches.clear();
         requester.deadline = None;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn rnr_timer_codes_match_the_kernels_table() {
-        let known = [
-            (0, 655_360),
-            (1, 10),
-            (2, 20),
-            (3, 30),
-            (5, 60),
-            (12, 640),
-            (31, 491_520),
-        ];
-        for (code, microseconds) in known {
-            assert_eq!(super::rnr_delay(code).as_micros(), microseconds);
-        }
     }
 }

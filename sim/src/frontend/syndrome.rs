@@ -1,6 +1,6 @@
 //! The error codes that the ConnectX families share.
 
-use rdma_providers::syndrome;
+use rdma_providers::connectx::syndrome;
 
 use super::Status;
 

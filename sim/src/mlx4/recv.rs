@@ -1,11 +1,10 @@
 //! Taking receive WQEs, from a queue pair's own ring or from a shared list.
 
 use rdma_providers::mlx4::geometry::Shape;
-use rdma_providers::mlx4::layout::{DataSegment, END_KEY, Link, UNIT};
-use rdma_sys::endian::Be32;
+use rdma_providers::mlx4::layout::SharedLink;
 
-use super::wqe::segment;
-use crate::frontend::{Pinned, ReceiveWork, Segments};
+use crate::connectx::{posted, read_segments};
+use crate::frontend::{Pinned, ReceiveWork};
 
 /// How many WQEs a doorbell record announces, against how many were taken.
 struct Counter {
@@ -19,7 +18,7 @@ impl Counter {
     }
 
     fn waiting(&self) -> u16 {
-        (self.record.get::<Be32>(0).get() as u16).wrapping_sub(self.taken)
+        posted(&self.record, 0, self.taken)
     }
 
     fn take(&mut self) -> Option<u16> {
@@ -27,15 +26,6 @@ impl Counter {
         self.taken = number.wrapping_add(1);
         Some(number)
     }
-}
-
-/// The device reads to the end of the slot unless the list ends, so stale segments count.
-fn list(buffer: &Pinned, start: usize, end: usize) -> Segments {
-    let encoded = (start..end).step_by(UNIT).map(|offset| buffer.get(offset));
-    encoded
-        .take_while(|data: &DataSegment| data.key.get() != END_KEY)
-        .map(segment)
-        .collect()
 }
 
 pub(super) struct ReceiveRing {
@@ -64,7 +54,7 @@ impl ReceiveRing {
         let start = self.offset + (u32::from(number) % slots) as usize * stride;
         Some(ReceiveWork {
             cookie: number.into(),
-            segments: list(buffer, start, start + stride),
+            segments: read_segments(buffer, start..start + stride),
         })
     }
 }
@@ -94,10 +84,13 @@ impl SharedRing {
         self.counter.take()?;
         let (index, Shape { slots, stride }) = (self.head, self.shape);
         let start = index as usize * stride;
-        self.head = u32::from(self.buffer.get::<Link>(start).next.get()) % slots;
+        self.head = u32::from(self.buffer.get::<SharedLink>(start).next.get()) % slots;
         Some(ReceiveWork {
             cookie: index.into(),
-            segments: list(&self.buffer, start + size_of::<Link>(), start + stride),
+            segments: read_segments(
+                &self.buffer,
+                start + size_of::<SharedLink>()..start + stride,
+            ),
         })
     }
 }

@@ -1,107 +1,41 @@
 //! Reading a send WQE.
 
 use rdma_providers::mlx4::layout::{
-    AtomicSegment, CHUNK, Control, DataSegment, DatagramSegment, INLINE, QUEUE_PAIR_MASK,
-    RemoteSegment, UNIT, control, opcode, vector,
+    CHUNK, Control, DatagramSegment, INLINE_FLAG, QUEUE_PAIR_MASK, UNIT, control, opcode, vector,
 };
 use rdma_sys::endian::Be32;
-use zerocopy::FromBytes;
 
 use super::MAX_READ_SEGMENTS;
+use crate::connectx::{Reader, segment};
 use crate::engine::Port;
 use crate::frontend::{
-    Address, Datagram, Link, Operation, Payload, QpInit, Remote, Segment, Segments, SendWork,
-    Transport,
+    Address, Datagram, Link, Operation, Payload, QpInit, Segments, SendWork, Transport,
 };
 use crate::wire::ip_of;
 
 const PORT: u32 = 1;
 const DOMAIN_MASK: u32 = (1 << vector::PORT_SHIFT) - 1;
 
-pub(super) fn segment(data: DataSegment) -> Segment {
-    const LENGTH_OF_ZERO: u32 = 1 << 31;
-    Segment {
-        address: data.address.get(),
-        length: match data.length.get() {
-            0 => LENGTH_OF_ZERO,
-            length => length,
-        },
-        key: data.key.get(),
-    }
-}
-
-/// A WQE, and how much of it has been read.
-struct Reader<'a> {
-    wqe: &'a [u8],
-    offset: usize,
-}
-
-impl Reader<'_> {
-    fn peek<T: FromBytes>(&self) -> Option<T> {
-        Some(T::read_from_prefix(self.wqe.get(self.offset..)?).ok()?.0)
-    }
-
-    fn take<T: FromBytes>(&mut self) -> Option<T> {
-        self.peek().inspect(|_| self.offset += size_of::<T>())
-    }
-
-    fn remote(&mut self) -> Option<Remote> {
-        self.take().map(|remote: RemoteSegment| Remote {
-            address: remote.address.get(),
-            key: remote.key.get(),
-        })
-    }
-
-    fn operation(&mut self, opcode: u8, immediate: u32) -> Option<Operation> {
-        let immediate =
-            matches!(opcode, opcode::SEND_IMMEDIATE | opcode::WRITE_IMMEDIATE).then_some(immediate);
-        Some(match opcode {
-            opcode::NOP => Operation::Nop,
-            opcode::SEND | opcode::SEND_IMMEDIATE => Operation::Send { immediate },
-            opcode::WRITE | opcode::WRITE_IMMEDIATE => Operation::Write {
-                remote: self.remote()?,
-                immediate,
-            },
-            opcode::READ => Operation::Read {
-                remote: self.remote()?,
-            },
-            opcode::COMPARE_SWAP => {
-                let (remote, operands) = (self.remote()?, self.take::<AtomicSegment>()?);
-                Operation::CompareSwap {
-                    remote,
-                    compare: operands.compare.get(),
-                    swap: operands.swap_or_add.get(),
-                }
-            }
-            opcode::FETCH_ADD => Operation::FetchAdd {
-                remote: self.remote()?,
-                add: self.take::<AtomicSegment>()?.swap_or_add.get(),
-            },
-            _ => return None,
-        })
-    }
-
-    /// The rest of the WQE. An empty inline segment may stand among data segments.
-    fn payload(&mut self) -> Option<Payload> {
-        let (mut segments, mut inline) = (Segments::new(), Vec::new());
-        while let Some(first_word) = self.peek::<Be32>().map(Be32::get) {
-            if first_word & INLINE == 0 {
-                segments.push(segment(self.take()?));
-                continue;
-            }
-            let start = self.offset + size_of::<Be32>();
-            let end = start + (first_word & !INLINE) as usize;
-            if end > start.next_multiple_of(CHUNK) {
-                return None;
-            }
-            inline.extend_from_slice(self.wqe.get(start..end)?);
-            self.offset = end.next_multiple_of(UNIT);
+/// The rest of the WQE. An empty inline segment may stand among data segments.
+fn payload(mut reader: Reader<'_>) -> Option<Payload> {
+    let (mut segments, mut inline) = (Segments::new(), Vec::new());
+    while let Some(first_word) = reader.peek::<Be32>().map(Be32::get) {
+        if first_word & INLINE_FLAG == 0 {
+            segments.push(segment(reader.take()?));
+            continue;
         }
-        match (segments.is_empty(), inline.is_empty()) {
-            (_, true) => Some(Payload::Segments(segments)),
-            (true, false) => Some(Payload::Inline(inline)),
-            (false, false) => None,
+        let start = reader.offset + size_of::<Be32>();
+        let end = start + (first_word & !INLINE_FLAG) as usize;
+        if end > start.next_multiple_of(CHUNK) {
+            return None;
         }
+        inline.extend_from_slice(reader.wqe.get(start..end)?);
+        reader.offset = end.next_multiple_of(UNIT);
+    }
+    match (segments.is_empty(), inline.is_empty()) {
+        (_, true) => Some(Payload::Segments(segments)),
+        (true, false) => Some(Payload::Inline(inline)),
+        (false, false) => None,
     }
 }
 
@@ -140,7 +74,7 @@ impl Decoder {
             Transport::Rc | Transport::Uc => None,
         };
         let operation = reader.operation(opcode, header.immediate.get())?;
-        let payload = reader.payload()?;
+        let payload = payload(reader)?;
         let suits = match (operation, &payload) {
             (Operation::Nop | Operation::Send { .. } | Operation::Write { .. }, _) => true,
             (_, Payload::Segments(list)) => list.len() <= MAX_READ_SEGMENTS as usize,

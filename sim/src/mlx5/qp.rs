@@ -9,10 +9,10 @@ use rdma_sys::abi::mlx5::{self, qp_flag};
 
 use super::context::Opened;
 use super::cq::send_cookie;
-use super::recv::{posted, read_segments};
 use super::send::{self, Neighbours};
 use super::uar::{Doorbell, Uars};
 use super::{MAX_RECV_WQE_BYTES, MAX_RING, is_cleared, pin_ring, require};
+use crate::connectx::{posted, read_segments};
 use crate::frontend::{
     Call, Caps, Errno, Link, Pinned, QpInit, Queue, ReceiveWork, SendWork, Status, Transport,
 };

@@ -1,37 +1,12 @@
 //! Reading receive WQEs, and shared receive queues.
 
-use std::ops::Range;
-
-use rdma_providers::mlx5::layout::{DataSegment, SharedLink, TERMINATOR_KEY, UNIT, record};
+use rdma_providers::mlx5::layout::{SharedLink, UNIT, record};
 use rdma_sys::abi::mlx5::{self, srq_flag};
 use rdma_sys::endian::Be32;
 
 use super::{MAX_RECV_WQE_BYTES, MAX_RING, is_cleared, pin_ring, require};
-use crate::frontend::{Call, Errno, Pinned, ReceiveWork, Segment, Segments, SrqInit};
-
-pub(super) fn segment(data: DataSegment) -> Segment {
-    Segment {
-        address: data.address.get(),
-        length: match data.length.get() {
-            0 => 1 << 31,
-            length => length,
-        },
-        key: data.key.get(),
-    }
-}
-
-/// The segments in part of a ring, up to the terminator.
-pub(super) fn read_segments(ring: &Pinned, bytes: Range<usize>) -> Segments {
-    (bytes.step_by(UNIT))
-        .map(|offset| segment(ring.get(offset)))
-        .take_while(|segment| segment.key != TERMINATOR_KEY)
-        .collect()
-}
-
-/// How far a word of a doorbell record is past `fetched`.
-pub(super) fn posted(record: &Pinned, word: usize, fetched: u16) -> u16 {
-    (record.get::<Be32>(word).get() as u16).wrapping_sub(fetched)
-}
+use crate::connectx::{posted, read_segments};
+use crate::frontend::{Call, Errno, Pinned, ReceiveWork, SrqInit};
 
 /// The device's number for a shared receive queue. In a CQE, 0 means that there is none.
 pub(super) fn shared_number(srq: u32) -> u32 {

@@ -1,15 +1,14 @@
 //! Reading a send WQE.
 
 use rdma_providers::mlx5::layout::{
-    AtomicOperands, Control, DataSegment, INLINE_FLAG, INLINE_HEADER, NUMBER_MASK, RemoteAddress,
-    UNIT, Vector, opcode, send_flag, vector,
+    Control, DataSegment, INLINE_FLAG, INLINE_HEADER, NUMBER_MASK, UNIT, Vector, send_flag, vector,
 };
 use rdma_sys::endian::Be32;
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
-use super::recv::segment;
-use crate::frontend::{Address, Datagram, Link, Mac, Operation, Payload, Remote, SendWork};
+use crate::connectx::{Reader, segment};
+use crate::frontend::{Address, Datagram, Link, Mac, Operation, Payload, SendWork};
 
 /// The MAC that the driver has given out for each GID.
 pub(super) type Neighbours = FxHashMap<[u8; 16], Mac>;
@@ -22,71 +21,20 @@ pub(super) fn queue_pair(control: &Control) -> u32 {
     u32::from_be_bytes([0, high, middle, low])
 }
 
-/// The unread part of a WQE.
-struct Units<'a>(&'a [u8]);
-
-impl Units<'_> {
-    fn take<T: FromBytes>(&mut self) -> Option<T> {
-        let (value, rest) = T::read_from_prefix(self.0).ok()?;
-        self.0 = rest;
-        Some(value)
+/// Either inline data that fills the rest of the WQE, or segments.
+fn payload(mut reader: Reader<'_>) -> Option<Payload> {
+    let rest = &reader.wqe[reader.offset..];
+    if let Ok((length, data)) = Be32::read_from_prefix(rest)
+        && length.get() & INLINE_FLAG != 0
+    {
+        let length = (length.get() & !INLINE_FLAG) as usize;
+        let fills = (INLINE_HEADER + length).next_multiple_of(UNIT) == rest.len();
+        return fills.then(|| Payload::Inline(data[..length].to_vec()));
     }
-
-    fn remote(&mut self) -> Option<Remote> {
-        let remote: RemoteAddress = self.take()?;
-        (remote.reserved == 0).then_some(Remote {
-            address: remote.address.get(),
-            key: remote.key.get(),
-        })
-    }
-
-    fn operation(&mut self, control: &Control) -> Option<Operation> {
-        let immediate = matches!(
-            control.opcode,
-            opcode::SEND_IMMEDIATE | opcode::WRITE_IMMEDIATE
-        )
-        .then_some(control.immediate.get());
-        Some(match control.opcode {
-            opcode::NOP => Operation::Nop,
-            opcode::SEND | opcode::SEND_IMMEDIATE => Operation::Send { immediate },
-            opcode::WRITE | opcode::WRITE_IMMEDIATE => Operation::Write {
-                remote: self.remote()?,
-                immediate,
-            },
-            opcode::READ => Operation::Read {
-                remote: self.remote()?,
-            },
-            opcode::COMPARE_SWAP => {
-                let (remote, operands) = (self.remote()?, self.take::<AtomicOperands>()?);
-                let (compare, swap) = (operands.compare.get(), operands.swap_or_add.get());
-                Operation::CompareSwap {
-                    remote,
-                    compare,
-                    swap,
-                }
-            }
-            opcode::FETCH_ADD => Operation::FetchAdd {
-                remote: self.remote()?,
-                add: self.take::<AtomicOperands>()?.swap_or_add.get(),
-            },
-            _ => return None,
-        })
-    }
-
-    /// Either inline data that fills the rest of the WQE, or segments.
-    fn payload(mut self) -> Option<Payload> {
-        if let Ok((length, data)) = Be32::read_from_prefix(self.0)
-            && length.get() & INLINE_FLAG != 0
-        {
-            let length = (length.get() & !INLINE_FLAG) as usize;
-            let fills = (INLINE_HEADER + length).next_multiple_of(UNIT) == self.0.len();
-            return fills.then(|| Payload::Inline(data[..length].to_vec()));
-        }
-        std::iter::from_fn(|| self.take::<DataSegment>())
-            .map(|data| (data.length.get() & INLINE_FLAG == 0).then(|| segment(data)))
-            .collect::<Option<_>>()
-            .map(Payload::Segments)
-    }
+    std::iter::from_fn(|| reader.take::<DataSegment>())
+        .map(|data| (data.length.get() & INLINE_FLAG == 0).then(|| segment(data)))
+        .collect::<Option<_>>()
+        .map(Payload::Segments)
 }
 
 /// `None` if the WQE is malformed. `datagrams` is the link of a UD queue pair.
@@ -96,12 +44,12 @@ pub(super) fn parse(
     datagrams: Option<Link>,
     neighbours: &Neighbours,
 ) -> Option<SendWork> {
-    let mut units = Units(wqe);
-    let control: Control = units.take()?;
-    let mut operation = units.operation(&control)?;
+    let mut reader = Reader { wqe, offset: 0 };
+    let control: Control = reader.take()?;
+    let mut operation = reader.operation(control.opcode, control.immediate.get())?;
     let mut datagram = None;
     if let (Some(link), Operation::Send { .. }) = (datagrams, operation) {
-        let vector: Vector = units.take()?;
+        let vector: Vector = reader.take()?;
         datagram = Some(destination(&vector, link)?);
         let is_misaddressed = vector.mac == Mac::default()
             || neighbours
@@ -112,7 +60,7 @@ pub(super) fn parse(
             operation = Operation::Nop;
         }
     }
-    let payload = units.payload()?;
+    let payload = payload(reader)?;
     let may_be_inline = matches!(
         operation,
         Operation::Nop | Operation::Send { .. } | Operation::Write { .. }

@@ -8,7 +8,7 @@ const BLOCKS: usize = 8;
 const HALF: usize = 256;
 
 fn queue(doorbell: &Arc<Doorbell>) -> SendQueue {
-    let record = RecordWord::new(&Records::default().take().unwrap(), 4);
+    let record = RecordWord::new::<4>(&Records::default().take().unwrap());
     let pages = ring_pages(BLOCKS * BLOCK).unwrap();
     SendQueue::new(pages, 0, BLOCKS, 0x12_3456, record, doorbell.clone())
 }

@@ -1,9 +1,12 @@
 //! A doorbell record: a word in host memory through which the device learns a ring's position.
+#![allow(unsafe_code)]
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+
+use rdma_sys::barrier;
 
 use crate::memory::Record;
 
@@ -39,6 +42,13 @@ impl RecordWord {
     #[inline(always)]
     pub fn set(&self, value: u32) {
         self.word().store(value.to_be(), Release);
+    }
+
+    /// Gives the device the WQEs before `counter`.
+    #[inline(always)]
+    pub fn publish(&self, counter: u16) {
+        barrier::before_doorbell_record();
+        self.set(counter.into());
     }
 
     pub fn get(&self) -> u32 {

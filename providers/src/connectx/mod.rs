@@ -1,0 +1,7 @@
+//! What mlx4 and mlx5 have in common.
+
+pub mod layout;
+pub mod syndrome;
+
+pub(crate) mod record;
+pub(crate) mod segments;
