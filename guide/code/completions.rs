@@ -13,7 +13,7 @@ fn describe(completion: Completion) {
         Ok(other) => format!("succeeded: {other:?}"),
         Err(failure) => format!("was {failure}"),
     };
-    let buffers = completion.into_buffers().count();
+    let buffers = completion.into_buffers().len();
     println!("request {token} {what}; buffers back: {buffers}");
 }
 // ANCHOR_END: describe

@@ -22,8 +22,8 @@ fn echo(name: &str) -> Result {
     // ANCHOR: send
     let (mut client, mut server) = (Host::open(name)?, Host::open(name)?);
     let (mut client_qp, mut server_qp) = (socket(&client)?, socket(&server)?);
-    server_qp.post_recv(server.pd.buffer(256)?, 0)?;
-    client_qp.post_recv(client.pd.buffer(256)?, 0)?;
+    server_qp.post_recv(server.pd.buffer(server_qp.max_message())?, 0)?;
+    client_qp.post_recv(client.pd.buffer(client_qp.max_message())?, 0)?;
 
     let to_server = client_qp.destination(&server_qp.endpoint())?;
     client_qp.post(SendRequest::new(b"ping").to(&to_server))?;

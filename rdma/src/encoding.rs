@@ -44,8 +44,11 @@ impl Envelope {
     }
 
     pub fn bytes_of_text(&self, text: &str) -> Result<Vec<u8>> {
-        hex::decode(text.trim())
-            .map_err(|error| self.malformed(format!("the text is not hexadecimal: {error}")))
+        hex::decode(text.trim()).map_err(|error| {
+            self.malformed(format!(
+                "the text is not hexadecimal: {error} (use what `to_string` gave at the other end)"
+            ))
+        })
     }
 
     pub fn malformed(&self, reason: impl Into<String>) -> Error {

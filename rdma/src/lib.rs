@@ -99,8 +99,8 @@ pub use device::{
 pub use domain::ProtectionDomain;
 pub use error::{Error, Refused, Result};
 pub use memory::{
-    Attachable, Attached, AttachedRange, Buffer, Buffers, DeviceMemory, Exposed, HugePages, Owner,
-    Pool, Registrar, RemoteSlice, SharedBuffer, Writable, raw,
+    Attachable, Attached, AttachedRange, Buffer, Buffers, BuffersIntoIter, DeviceMemory, Exposed,
+    HugePages, Owner, Pool, Registrar, RemoteSlice, SharedBuffer, Writable, raw,
 };
 pub use qp::{
     AbortHandle, AnyQueuePair, Batch, Endpoint, InlineScatter, QueuePair, QueuePairAttributes,

@@ -88,7 +88,7 @@ pub fn variants() -> impl Iterator<Item = &'static str> {
 /// Fabric::new(1).set_faults(Faults::builder().loss(0.05).reordering(0.01).build())?;
 /// # Ok::<(), rdma::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, TypedBuilder)]
+#[derive(Clone, Copy, Debug, PartialEq, TypedBuilder)]
 #[non_exhaustive]
 pub struct Faults {
     #[builder(default)]

@@ -8,7 +8,7 @@ use rdma_providers::driver::SharedSpec;
 
 use crate::completion::{Cause, Completion};
 use crate::domain::ProtectionDomain;
-use crate::error::{Error, Refused, Result, check_range};
+use crate::error::{Error, Refused, Result, check_count};
 use crate::qp::{QueuePairId, RecvCaps};
 use crate::queue::prefixes::Prefixes;
 use crate::queue::shared::SharedSlots;
@@ -85,7 +85,7 @@ impl ProtectionDomain {
         let prefixes = T::IS_DATAGRAM
             .then(|| Prefixes::new(self, new.indices as usize))
             .transpose()?;
-        let sizes = (caps.depth, caps.segments, new.indices);
+        let sizes = (size.depth, caps.segments as u32, new.indices);
         let slots = Arc::new(SharedSlots::new(
             id,
             sizes,
@@ -153,9 +153,9 @@ impl<T: Transport> SharedReceiveQueue<T> {
     /// # Errors
     /// `limit` is 0 or not below the depth.
     #[doc(alias = "ibv_modify_srq", alias = "srq_limit")]
-    pub fn arm_limit(&self, limit: u32) -> Result<()> {
+    pub fn arm_limit(&self, limit: usize) -> Result<()> {
         let slots = &self.handle.slots;
-        check_range("a shared receive queue's limit", limit, 1, slots.depth - 1)?;
+        let limit = check_count("a shared receive queue's limit", limit, self.depth() - 1)?;
         let armed = slots
             .domain
             .context()

@@ -9,13 +9,13 @@ use rdma::{
 };
 
 /// The slots of the ring that the teardown tests fill.
-const SLOTS: u32 = 8;
+const SLOTS: usize = 8;
 
 fn variants() -> impl Iterator<Item = &'static str> {
     sim::variants().filter(|name| name.starts_with("sim:mlx4"))
 }
 
-fn completion_queue(device: &Device, entries: u32, exact: bool) -> rdma::Result<CompletionQueue> {
+fn completion_queue(device: &Device, entries: usize, exact: bool) -> rdma::Result<CompletionQueue> {
     let options = CompletionOptions::builder().exact_size(exact).build();
     device.completion_queue_with(entries, options)
 }
@@ -44,7 +44,7 @@ impl Rig {
             local: device.port(1).unwrap().address().unwrap(),
             pd: device.protection_domain().unwrap(),
             sends: device.completion_queue(256).unwrap(),
-            receives: completion_queue(&device, SLOTS - u32::from(!exact), exact).unwrap(),
+            receives: completion_queue(&device, SLOTS - usize::from(!exact), exact).unwrap(),
         }
     }
 
@@ -76,9 +76,9 @@ impl Rig {
     }
 
     /// Moves the ring's consumer on by `entries`.
-    fn turn(&mut self, entries: u32) {
+    fn turn(&mut self, entries: usize) {
         let mut qp = self.queue_pair();
-        for token in 0..entries.into() {
+        for token in 0..entries as u64 {
             self.deliver(&mut qp, token);
             assert_eq!(self.drain(), [Ok(token)]);
         }
@@ -110,8 +110,8 @@ fn at_every_position(test: impl Fn(Rig, u64)) {
                 let mut rig = Rig::new(name, exact);
                 rig.turn(start);
                 let capacity = rig.receives.capacity();
-                assert_eq!(capacity, SLOTS - u32::from(!exact));
-                test(rig, capacity.into());
+                assert_eq!(capacity, SLOTS - usize::from(!exact));
+                test(rig, capacity as u64);
             }
         }
     }
@@ -141,7 +141,7 @@ fn capacity_is_never_below_the_request_and_keeps_a_spare_entry_unless_exact() {
 
 #[test]
 fn an_exact_power_of_two_pins_half_the_memory() {
-    const ENTRIES: u32 = 4096;
+    const ENTRIES: usize = 4096;
     let limit = ENTRIES * 64 * 3 / 2;
     let (_fabric, device) = open(&format!("sim:mlx4,cqe-size=64,memlock={limit}"));
     let refusal = completion_queue(&device, ENTRIES, false).unwrap_err();
@@ -208,7 +208,7 @@ fn entries_in_a_full_ring_from_before_a_reset_never_complete_a_later_receive() {
 #[test]
 fn a_destroyed_queue_pairs_entries_in_a_full_ring_give_back_shared_receives() {
     at_every_position(|mut rig, capacity| {
-        let caps = RecvCaps::builder().depth(capacity as u32).build();
+        let caps = RecvCaps::builder().depth(capacity as usize).build();
         let mut srq = rig.pd.shared_receive_queue::<Rc>(caps).unwrap();
         // Three rounds need more WQEs than the shared ring has, so each must have been freed.
         for _ in 0..3 {
@@ -229,7 +229,7 @@ fn a_destroyed_queue_pairs_entries_in_a_full_ring_give_back_shared_receives() {
 
 #[test]
 fn ten_thousand_queue_pairs_share_one_ring() {
-    const COUNT: u32 = 10_000;
+    const COUNT: usize = 10_000;
     let mut rig = Rig::new("sim:mlx4", true);
     let device = rig.pd.device();
     rig.sends = device.completion_queue(COUNT).unwrap();
@@ -240,7 +240,7 @@ fn ten_thousand_queue_pairs_share_one_ring() {
         .overcommit();
     let connected = (0..COUNT).map(|_| rig.connect(builder.create().unwrap()));
     let mut all: Vec<_> = connected.collect();
-    let pool = rig.pd.pool(COUNT as usize, 8).unwrap();
+    let pool = rig.pd.pool(COUNT, 8).unwrap();
     for (qp, token) in all.iter_mut().zip(0u64..) {
         qp.post_recv(pool.take().unwrap(), token).unwrap();
         qp.post(SendRequest::new(&token.to_ne_bytes())).unwrap();
@@ -248,7 +248,7 @@ fn ten_thousand_queue_pairs_share_one_ring() {
     rig.fabric.run_until_idle();
     let mut received = rig.drain();
     received.sort();
-    assert_eq!(received, arrived(0..COUNT.into()));
+    assert_eq!(received, arrived(0..COUNT as u64));
 }
 
 #[test]

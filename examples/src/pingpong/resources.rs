@@ -54,7 +54,7 @@ impl Resources {
             pool: pd.pool(buffers, capacity)?,
             cq: port
                 .device()
-                .completion_queue((buffers + shape.queue_pairs) as u32)?,
+                .completion_queue(buffers + shape.queue_pairs)?,
             pd,
             options: options.clone(),
             shape,
@@ -72,7 +72,7 @@ impl Resources {
 
     /// There is room to post every buffer.
     pub fn recv_caps(&self) -> RecvCaps {
-        RecvCaps::builder().depth(self.pool.count() as u32).build()
+        RecvCaps::builder().depth(self.pool.count()).build()
     }
 
     pub(super) fn local_address(&self, peer: Option<IpAddr>) -> Result<LocalAddress> {

@@ -54,7 +54,9 @@ pub enum Cause {
     RetriesExceeded,
     /// The peer kept answering that it had no receive posted.
     #[doc(alias = "IBV_WC_RNR_RETRY_EXC_ERR")]
-    #[error("the peer had no receive posted (post receives sooner, or allow more RNR retries)")]
+    #[error(
+        "the peer had no receive posted (it must receive sooner, or this end must allow more RNR retries)"
+    )]
     ReceiverNotReady,
     /// The queue pair had already failed. The request may or may not have reached the peer.
     #[doc(alias = "IBV_WC_WR_FLUSH_ERR")]

@@ -19,7 +19,7 @@ use typed_builder::TypedBuilder;
 
 use crate::completion::Completion;
 use crate::device::{Context, Device};
-use crate::error::{Error, Result, check_range};
+use crate::error::{Error, Result, check_count, check_range};
 use crate::qp::default_by_builder;
 use crate::queue::inbox::Inbox;
 use crate::util::next_id;
@@ -80,7 +80,7 @@ pub(crate) struct Shared {
 /// assert_eq!(cq.capacity(), 256);
 /// # Ok::<(), rdma::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, TypedBuilder)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
 #[non_exhaustive]
 pub struct CompletionOptions {
     #[builder(default)]
@@ -100,7 +100,7 @@ impl Device {
     /// # Errors
     /// `entries` is 0 or above the device's limit, or its ring would pass the locked-memory limit.
     #[doc(alias = "ibv_create_cq")]
-    pub fn completion_queue(&self, entries: u32) -> Result<CompletionQueue> {
+    pub fn completion_queue(&self, entries: usize) -> Result<CompletionQueue> {
         self.completion_queue_with(entries, CompletionOptions::default())
     }
 
@@ -110,7 +110,7 @@ impl Device {
     /// Also if the device has no such vector.
     pub fn completion_queue_with(
         &self,
-        entries: u32,
+        entries: usize,
         options: CompletionOptions,
     ) -> Result<CompletionQueue> {
         let operation = "create a completion queue";
@@ -120,10 +120,9 @@ impl Device {
             exact_size,
             wide_entries,
         } = options;
-        check_range(
+        let entries = check_count(
             "a completion queue size",
             entries,
-            1,
             context.attributes.max_completion_entries,
         )?;
         check_range(
@@ -196,8 +195,8 @@ impl CompletionQueue {
     }
 
     /// How many completions it holds; at least the number asked for.
-    pub fn capacity(&self) -> u32 {
-        self.handle.0.inbox.capacity
+    pub fn capacity(&self) -> usize {
+        self.handle.0.inbox.capacity as usize
     }
 
     /// What events call it.

@@ -33,22 +33,22 @@ readable! {
         page_sizes: u64,
         /// The most registrations.
         #[doc(alias = "max_mr")]
-        max_regions: u32,
+        max_regions: usize,
         /// The most protection domains.
         #[doc(alias = "max_pd")]
-        max_protection_domains: u32,
+        max_protection_domains: usize,
         /// The most queue pairs.
         #[doc(alias = "max_qp")]
-        max_queue_pairs: u32,
+        max_queue_pairs: usize,
         /// The deepest send or receive queue.
         #[doc(alias = "max_qp_wr")]
-        max_depth: u32,
+        max_depth: usize,
         /// The most segments in a request.
         #[doc(alias = "max_sge")]
-        max_segments: u32,
+        max_segments: usize,
         /// The most segments in a READ.
         #[doc(alias = "max_sge_rd")]
-        max_read_segments: u32,
+        max_read_segments: usize,
         /// The most READs and atomics that a queue pair can have outstanding.
         #[doc(alias = "max_qp_init_rd_atom")]
         max_reads_issued: u32,
@@ -60,25 +60,25 @@ readable! {
         has_atomics: bool,
         /// The most completion queues.
         #[doc(alias = "max_cq")]
-        max_completion_queues: u32,
+        max_completion_queues: usize,
         /// The largest completion queue.
         #[doc(alias = "max_cqe")]
-        max_completion_entries: u32,
+        max_completion_entries: usize,
         /// How many interrupts completion queues can choose from.
         #[doc(alias = "num_comp_vectors")]
         completion_vectors: u32,
         /// The most shared receive queues.
         #[doc(alias = "max_srq")]
-        max_shared_queues: u32,
+        max_shared_queues: usize,
         /// The deepest shared receive queue.
         #[doc(alias = "max_srq_wr")]
-        max_shared_depth: u32,
+        max_shared_depth: usize,
         /// The most segments in a shared receive.
         #[doc(alias = "max_srq_sge")]
-        max_shared_segments: u32,
+        max_shared_segments: usize,
         /// The most address handles.
         #[doc(alias = "max_ah")]
-        max_address_handles: u32,
+        max_address_handles: usize,
         /// The most partitions.
         #[doc(alias = "max_pkeys")]
         max_p_keys: u16,
@@ -96,22 +96,22 @@ impl DeviceAttributes {
             capability_flags: queried.device_cap_flags,
             max_region_size: queried.max_mr_size,
             page_sizes: queried.page_size_cap,
-            max_regions: queried.max_mr,
-            max_protection_domains: queried.max_pd,
-            max_queue_pairs: queried.max_qp,
-            max_depth: queried.max_qp_wr,
-            max_segments: queried.max_sge,
-            max_read_segments: queried.max_sge_rd,
+            max_regions: queried.max_mr as usize,
+            max_protection_domains: queried.max_pd as usize,
+            max_queue_pairs: queried.max_qp as usize,
+            max_depth: queried.max_qp_wr as usize,
+            max_segments: queried.max_sge as usize,
+            max_read_segments: queried.max_sge_rd as usize,
             max_reads_issued: queried.max_qp_init_rd_atom,
             max_reads_served: queried.max_qp_rd_atom,
             has_atomics: queried.atomic_cap != atomic_cap::NONE,
-            max_completion_queues: queried.max_cq,
-            max_completion_entries: queried.max_cqe,
+            max_completion_queues: queried.max_cq as usize,
+            max_completion_entries: queried.max_cqe as usize,
             completion_vectors,
-            max_shared_queues: queried.max_srq,
-            max_shared_depth: queried.max_srq_wr,
-            max_shared_segments: queried.max_srq_sge,
-            max_address_handles: queried.max_ah,
+            max_shared_queues: queried.max_srq as usize,
+            max_shared_depth: queried.max_srq_wr as usize,
+            max_shared_segments: queried.max_srq_sge as usize,
+            max_address_handles: queried.max_ah as usize,
             max_p_keys: queried.max_pkeys,
         }
     }

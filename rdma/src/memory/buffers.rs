@@ -7,13 +7,12 @@ use super::Buffer;
 /// Zero or more buffers, in order, with no allocation: a scatter/gather list on the way in, and
 /// what a completion hands back.
 ///
-/// As an iterator it gives up its buffers one by one.
-///
 /// ```
 /// let pd = rdma::Device::open("sim:mlx5")?.protection_domain()?;
-/// let mut message = rdma::Buffers::from([pd.buffer_from(b"head")?, pd.buffer_from(b"body")?]);
+/// let message = rdma::Buffers::from([pd.buffer_from(b"head")?, pd.buffer_from(b"body")?]);
 /// assert_eq!(message.total_len(), 8);
-/// assert_eq!(message.next().as_deref(), Some(&b"head"[..]));
+/// let parts: Vec<rdma::Buffer> = message.into_iter().collect();
+/// assert_eq!(&parts[0][..], b"head");
 /// # Ok::<(), rdma::Error>(())
 /// ```
 #[doc(alias = "ibv_sge")]
@@ -35,6 +34,11 @@ impl Buffers {
         self.first.is_none()
     }
 
+    /// How many buffers it has, in time that grows with the list.
+    pub fn len(&self) -> usize {
+        self.iter().count()
+    }
+
     /// The sum of the buffers' lengths.
     pub fn total_len(&self) -> usize {
         self.iter().map(Buffer::len).sum()
@@ -43,6 +47,14 @@ impl Buffers {
     /// Appends a buffer, in time that grows with the list.
     pub fn push(&mut self, buffer: Buffer) {
         self.append(buffer.into());
+    }
+
+    /// Takes the first buffer.
+    #[inline]
+    pub fn pop_front(&mut self) -> Option<Buffer> {
+        let mut first = self.first.take()?;
+        self.first = first.next_mut().take();
+        Some(first)
     }
 
     /// Looks at each buffer.
@@ -120,14 +132,26 @@ impl Buffers {
     }
 }
 
-impl Iterator for Buffers {
+impl IntoIterator for Buffers {
+    type Item = Buffer;
+    type IntoIter = BuffersIntoIter;
+
+    #[inline]
+    fn into_iter(self) -> BuffersIntoIter {
+        BuffersIntoIter(self)
+    }
+}
+
+/// Takes [`Buffers`] apart, from the first.
+#[derive(Debug)]
+pub struct BuffersIntoIter(Buffers);
+
+impl Iterator for BuffersIntoIter {
     type Item = Buffer;
 
     #[inline]
     fn next(&mut self) -> Option<Buffer> {
-        let mut first = self.first.take()?;
-        self.first = first.next_mut().take();
-        Some(first)
+        self.0.pop_front()
     }
 }
 

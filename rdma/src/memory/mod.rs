@@ -19,7 +19,7 @@ mod waiters;
 pub(crate) use attached::Attachment;
 pub use attached::{Attachable, Attached, AttachedRange, Writable};
 pub use buffer::Buffer;
-pub use buffers::Buffers;
+pub use buffers::{Buffers, BuffersIntoIter};
 pub use device::DeviceMemory;
 pub use exposed::Exposed;
 pub use pool::Pool;

@@ -45,15 +45,23 @@ impl Buffer {
 }
 
 impl SharedBuffer {
-    /// What to give a peer of the first domain that it was registered in; `None` unless it is
-    /// [shared with peers](Buffer::share_with_peers).
-    pub fn remote(&self) -> Option<RemoteSlice<ReadOnly>> {
-        self.0.remote(None)
+    /// What to give a peer of the first domain that it was registered in.
+    ///
+    /// # Errors
+    /// It is not [shared with peers](Buffer::share_with_peers).
+    pub fn remote(&self) -> Result<RemoteSlice<ReadOnly>> {
+        let reason = "peers have no key to it (use `share_with_peers` in place of `share`)";
+        (self.0.remote(None))
+            .ok_or_else(|| Error::invalid("name a shared buffer to a peer", reason))
     }
 
-    /// What to give a peer of `domain`; `None` also if it is not registered there.
-    pub fn remote_in(&self, domain: &ProtectionDomain) -> Option<RemoteSlice<ReadOnly>> {
-        self.0.remote(Some(domain))
+    /// What to give a peer of `domain`.
+    ///
+    /// # Errors
+    /// Also if it is not registered there.
+    pub fn remote_in(&self, domain: &ProtectionDomain) -> Result<RemoteSlice<ReadOnly>> {
+        self.remote()?;
+        self.0.remote_in(domain)
     }
 
     /// Withdraws the peers' key and makes the bytes writable again, with no copy.

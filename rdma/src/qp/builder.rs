@@ -14,7 +14,7 @@ use super::moves::whole_power_of_two;
 use super::{InlineScatter, QueuePair, QueuePairId, RecvCaps, SendCaps, Stage};
 use crate::cq::{self, CompletionQueueHandle};
 use crate::domain::ProtectionDomain;
-use crate::error::{Error, Result, check_range};
+use crate::error::{Error, Result, check_count, check_range};
 use crate::queue::inbox::Room;
 use crate::queue::ledger::Ledger;
 use crate::queue::pair::Pair;
@@ -30,7 +30,7 @@ use crate::util::next_id;
 
 const CREATE: &str = "create a queue pair";
 /// A CQE's 16-bit counter must tell all outstanding requests apart.
-const MAX_SEND_DEPTH: u32 = 1 << 15;
+const MAX_SEND_DEPTH: usize = 1 << 15;
 const DEFAULT_READ_DEPTH: u8 = 16;
 
 /// Describes a [`QueuePair`]. It needs a [send queue](Self::send), and either a
@@ -213,18 +213,18 @@ impl Wishes {
         for queue in [send_cq, recv_cq] {
             context.check_owns(CREATE, "completion queue", &queue.context)?;
         }
-        check_range(
-            "a send queue depth",
-            send.depth,
-            1,
-            limits.max_depth.min(MAX_SEND_DEPTH),
-        )?;
-        check_range(
-            "a send segment count",
-            send.segments,
-            1,
-            limits.max_segments.min(MAX_SEGMENTS as u32),
-        )?;
+        let most = limits.max_depth.min(MAX_SEND_DEPTH);
+        let send_depth = check_count("a send queue depth", send.depth, most)?;
+        let most = limits.max_segments.min(MAX_SEGMENTS);
+        let send_segments = check_count("a send segment count", send.segments, most)?;
+        // The provider checks smaller numbers, and names its own limit.
+        let inline = u32::try_from(send.inline).map_err(|_| {
+            let reason = format!(
+                "no device takes {} bytes of inline data (ask for 32, which all take)",
+                send.inline
+            );
+            Error::invalid(CREATE, reason)
+        })?;
         let most_reads = limits
             .max_reads_issued
             .min(limits.max_reads_served)
@@ -266,9 +266,9 @@ impl Wishes {
             domain: self.domain.domain(),
             send_cq: &send_cq.object,
             recv_cq: &recv_cq.object,
-            send_depth: send.depth,
-            send_segments: send.segments,
-            inline: send.inline,
+            send_depth,
+            send_segments,
+            inline,
             receives,
             scatter: match self.scatter {
                 InlineScatter::Receives if !is_datagram => Scatter::Receives,
@@ -281,11 +281,11 @@ impl Wishes {
             .create_queue_pair(&spec)
             .map_err(|error| context.explain(CREATE, error))?;
         let prefixes = (is_datagram && shared.is_none())
-            .then(|| Prefixes::new(&self.domain, own.depth.next_power_of_two() as usize))
+            .then(|| Prefixes::new(&self.domain, own.depth.next_power_of_two()))
             .transpose()?;
         let rooms = [
-            Room::of(send.depth.into(), None),
-            Room::of(own.depth.into(), shared.as_deref()),
+            Room::of(send_depth.into(), None),
+            Room::of(own.depth as u64, shared.as_deref()),
         ];
         self.reserve([send_cq, recv_cq], rooms)?;
         if let Some(slots) = &shared {
@@ -296,12 +296,17 @@ impl Wishes {
             id: QueuePairId(id),
             queue: new.queue,
             send: Ledger::new(
-                send.depth,
-                send.segments,
+                send_depth,
+                send_segments,
                 new.limits.counter_mask,
                 new.scatter == Scatter::ReceivesAndReads,
             ),
-            recv: Ledger::new(own.depth, own.segments, 0, new.scatter != Scatter::Off),
+            recv: Ledger::new(
+                own.depth as u32,
+                own.segments as u32,
+                0,
+                new.scatter != Scatter::Off,
+            ),
             shared,
             prefixes,
             inline_receives: new.inline_receives,
@@ -333,7 +338,7 @@ impl Wishes {
                 scope,
                 new.limits,
                 limits.has_atomics,
-                read_segments,
+                read_segments as u32,
             ),
             stage: Stage::Reset,
             link: None,

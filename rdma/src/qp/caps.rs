@@ -6,7 +6,7 @@ use rdma_providers::driver::RecvSize;
 use rdma_providers::work::MAX_SEGMENTS;
 use typed_builder::TypedBuilder;
 
-use crate::error::{Result, check_range};
+use crate::error::{Result, check_count};
 
 /// That of rdma-core's examples.
 pub(super) const DEFAULT_Q_KEY: u32 = 0x1111_1111;
@@ -15,43 +15,43 @@ pub(super) const DEFAULT_Q_KEY: u32 = 0x1111_1111;
 ///
 /// Its builder has these setters, all optional:
 ///
-/// - `depth(u32)`: how many requests can be outstanding. The default is 64.
-/// - `segments(u32)`: how many segments a request can have. The default is 1.
-/// - `inline(u32)`: how many bytes a request can carry inline. The default is 32, which every
+/// - `depth(usize)`: how many requests can be outstanding. The default is 64.
+/// - `segments(usize)`: how many segments a request can have. The default is 1.
+/// - `inline(usize)`: how many bytes a request can carry inline. The default is 32, which every
 ///   device takes.
 ///
 /// ```
 /// let caps = rdma::SendCaps::builder().depth(256).segments(2).build();
 /// ```
 #[doc(alias = "ibv_qp_cap")]
-#[derive(Clone, Copy, Debug, TypedBuilder)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
 #[non_exhaustive]
 pub struct SendCaps {
     #[builder(default = 64)]
-    pub(crate) depth: u32,
+    pub(crate) depth: usize,
     #[builder(default = 1)]
-    pub(crate) segments: u32,
+    pub(crate) segments: usize,
     #[builder(default = 32)]
-    pub(crate) inline: u32,
+    pub(crate) inline: usize,
 }
 
 /// The size of a receive queue, shared or not.
 ///
 /// Its builder has these setters, all optional:
 ///
-/// - `depth(u32)`: how many receives can be outstanding. The default is 64.
-/// - `segments(u32)`: how many segments a receive can have. The default is 1.
+/// - `depth(usize)`: how many receives can be outstanding. The default is 64.
+/// - `segments(usize)`: how many segments a receive can have. The default is 1.
 ///
 /// ```
 /// let caps = rdma::RecvCaps::builder().depth(256).build();
 /// ```
-#[derive(Clone, Copy, Debug, TypedBuilder)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
 #[non_exhaustive]
 pub struct RecvCaps {
     #[builder(default = 64)]
-    pub(crate) depth: u32,
+    pub(crate) depth: usize,
     #[builder(default = 1)]
-    pub(crate) segments: u32,
+    pub(crate) segments: usize,
 }
 
 impl RecvCaps {
@@ -59,16 +59,14 @@ impl RecvCaps {
     pub(crate) fn checked(
         self,
         is_datagram: bool,
-        max_depth: u32,
-        max_segments: u32,
+        max_depth: usize,
+        max_segments: usize,
     ) -> Result<RecvSize> {
-        let hidden = u32::from(is_datagram);
-        let most = max_segments.min(MAX_SEGMENTS as u32).saturating_sub(hidden);
-        check_range("a receive queue depth", self.depth, 1, max_depth)?;
-        check_range("a receive segment count", self.segments, 1, most)?;
+        let hidden = usize::from(is_datagram);
+        let most = max_segments.min(MAX_SEGMENTS).saturating_sub(hidden);
         Ok(RecvSize {
-            depth: self.depth,
-            segments: self.segments + hidden,
+            depth: check_count("a receive queue depth", self.depth, max_depth)?,
+            segments: check_count("a receive segment count", self.segments, most)? + hidden as u32,
         })
     }
 }
@@ -92,7 +90,7 @@ impl RecvCaps {
 ///
 /// let patient = rdma::Retries::builder().ack_timeout(Duration::from_secs(2)).rnr_retries(None).build();
 /// ```
-#[derive(Clone, Copy, Debug, TypedBuilder)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
 #[non_exhaustive]
 pub struct Retries {
     #[builder(default = Duration::from_millis(268))]

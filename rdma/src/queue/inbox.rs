@@ -106,13 +106,13 @@ impl Inbox {
             room.shared_queue
                 .is_none_or(|id| !mail.sharers.contains_key(&id))
         };
-        let needed = rooms.iter().filter(is_new).map(|room| room.entries).sum();
+        let needed: u64 = rooms.iter().filter(is_new).map(|room| room.entries).sum();
         let free = u64::from(self.capacity).saturating_sub(mail.reserved);
         if needed > free && !overcommit {
             return Err(Error::CompletionQueueTooSmall {
-                needed,
-                free,
-                capacity: self.capacity,
+                needed: needed as usize,
+                free: free as usize,
+                capacity: self.capacity as usize,
             });
         }
         mail.reserved += needed;

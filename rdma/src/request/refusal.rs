@@ -52,7 +52,7 @@ pub enum PostErrorKind {
     },
     /// There is too much inline data.
     #[error(
-        "{length} bytes of inline data are above the queue's {limit} (raise `inline` in `SendCaps`, or send a `Buffer`)"
+        "{length} bytes of inline data are above the queue's {limit} (send a `Buffer`, or for short messages raise `inline` in `SendCaps`)"
     )]
     #[non_exhaustive]
     InlineTooLong {

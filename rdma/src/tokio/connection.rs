@@ -153,17 +153,21 @@ impl<T: Connected> Connection<T> {
         Ok(completion.into_buffer().expect("it was given one"))
     }
 
-    /// Does a compare-and-swap or a fetch-and-add, and gives what the word held before. The request's
-    /// buffer is dropped; [`post`](Self::post) gives it back instead.
+    /// Does a compare-and-swap or a fetch-and-add. It gives what the word held before, and the
+    /// request's buffer.
     ///
     /// # Errors
     /// As for [`post`](Self::post).
-    pub async fn atomic(&self, request: AtomicRequest<Buffer>) -> Result<u64, Refused<Buffers>>
+    pub async fn atomic(
+        &self,
+        request: AtomicRequest<Buffer>,
+    ) -> Result<(u64, Buffer), Refused<Buffers>>
     where
         T: Reliable,
     {
-        let previous = self.post(request).await?.previous_value();
-        Ok(previous.expect("the result went to a buffer"))
+        let completion = self.post(request).await?;
+        let result = completion.previous_value().zip(completion.into_buffer());
+        Ok(result.expect("it was given a buffer"))
     }
 
     /// Ends the connection, wakes everything that waits on it, and tells the peer.

@@ -93,7 +93,7 @@ impl Queues {
     /// Delivers every completion that exists now, however fast more arrive.
     pub fn catch_up(&mut self) {
         // As many as its ring holds, and as many again that were cancelled.
-        self.deliver(2 * self.cq.capacity() as usize);
+        self.deliver(2 * self.cq.capacity());
     }
 
     fn keep_for_adoption(&mut self, completion: Completion) {

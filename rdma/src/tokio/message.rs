@@ -29,7 +29,7 @@ impl Message {
     /// `None` unless the receive was one buffer.
     pub(super) fn of(completion: Completion) -> Option<Self> {
         let is_write = completion.kind == Kind::WriteArrived;
-        let is_one_buffer = completion.buffers.iter().count() == 1;
+        let is_one_buffer = completion.buffers.len() == 1;
         Some(Self {
             immediate: completion.immediate,
             written: is_write.then_some(completion.length as usize),

@@ -39,9 +39,9 @@ impl Reactor {
     /// Starts a reactor on the current runtime. Messages arrive in `pool`'s buffers, so none may be
     /// longer than those.
     ///
-    /// Each connection keeps as many buffers as its receive queue is deep. One that finds the pool
-    /// empty receives nothing until a buffer returns, so make the pool that large, plus the messages
-    /// that the program holds at once, and send from another.
+    /// Each connection keeps as many buffers as its receive queue is deep. Make the pool that
+    /// large, plus the messages that the program holds at once, and send from another. While it is
+    /// empty, new connections are refused, and receives that are used up are not replaced.
     ///
     /// # Errors
     /// There is no current runtime, or the process is out of descriptors.
@@ -93,7 +93,8 @@ impl Reactor {
     ///
     /// # Errors
     /// It completes on another queue or draws on another shared one, requests are outstanding on its
-    /// send queue, or the pool is not registered in its domain. The error holds the queue pair.
+    /// send queue, or the pool is empty or not registered in its domain. The error holds the queue
+    /// pair.
     pub fn adopt<T: Connected, S: CanSend, R: Receives>(
         &self,
         qp: QueuePair<T, S, R>,
@@ -131,12 +132,19 @@ impl Reactor {
                 .then_some(())
                 .ok_or_else(|| Error::invalid(ADOPT, reason));
         }
-        let room = qp
-            .recv_room()
-            .saturating_sub(queues.early_messages(qp.id()));
+        let unread = queues.early_messages(qp.id());
+        let held = unread + qp.core.pair().recv.outstanding() as usize;
+        let room = qp.recv_room().saturating_sub(unread);
         drop(queues);
         let receives = std::iter::from_fn(|| Some((self.hub.pool.take()?, 0)));
-        qp.core.post_recv_batch::<T, _>(receives.take(room))?;
+        if held + qp.core.post_recv_batch::<T, _>(receives.take(room))? == 0 {
+            // Idle connections never give theirs back, so its first message would end it.
+            let reason = "the reactor's pool is empty (give it as many buffers as all receive queues are deep, plus the messages held at once)";
+            return Err(Error::InUse {
+                operation: ADOPT,
+                reason,
+            });
+        }
         Ok(())
     }
 

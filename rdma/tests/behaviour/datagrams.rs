@@ -50,7 +50,10 @@ tests!(
             b.success(2);
             let reply = a.sorted(2).pop().unwrap().into_buffers();
             assert_eq!(
-                reply.flat_map(|buffer| buffer.to_vec()).collect::<Vec<_>>(),
+                reply
+                    .into_iter()
+                    .flat_map(|buffer| buffer.to_vec())
+                    .collect::<Vec<_>>(),
                 b"thanks"
             );
         }

@@ -86,7 +86,7 @@ tests!(
         assert_eq!(a.failure(6).first_cause(), Cause::RemoteAccess);
         assert_says(
             writer.resume().unwrap_err(),
-            &["refused access", "reset it"],
+            &["refused access", "must be reset"],
         );
     }
 
@@ -220,7 +220,7 @@ tests!(
         let (qp, peer) = (a.init::<Rc>(2), b.init::<Rc>(2));
         qp.abort_handle().abort().unwrap();
         let refused = qp.ready_to_receive(&peer.endpoint()).unwrap_err();
-        assert_says(&refused, &["aborted", "reset it"]);
+        assert_says(&refused, &["aborted", "must be reset"]);
         join(
             refused
                 .into_inner()

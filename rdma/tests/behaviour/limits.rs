@@ -21,7 +21,7 @@ tests!(
                 qp.post_recv(list(), 0).unwrap_err(),
             ] {
                 assert_says(&refused, &[&format!("{count} segments"), "limit is 4"]);
-                assert_eq!(refused.into_buffers().count(), count);
+                assert_eq!(refused.into_buffers().len(), count);
             }
         }
         (0..2).for_each(|_| qp.post(SendRequest::new(())).unwrap());
@@ -123,7 +123,7 @@ tests!(
                 .create()
                 .unwrap_err()
         };
-        for number in [0, u32::MAX] {
+        for number in [0, (1 << 32) + 1, usize::MAX] {
             let recv = |caps: RecvCaps| {
                 a.pd.queue_pair::<Rc>()
                     .send(&a.cq, SendCaps::default())
@@ -144,8 +144,12 @@ tests!(
             }
         }
         assert_says(
-            send(SendCaps::builder().inline(u32::MAX).build()),
+            send(SendCaps::builder().inline(u32::MAX as usize).build()),
             &["inline", "out of range"],
+        );
+        assert_says(
+            send(SendCaps::builder().inline(1 << 32).build()),
+            &["4294967296 bytes of inline data"],
         );
         assert_says(
             a.builder::<Rc>(1).read_depth(0).create().unwrap_err(),

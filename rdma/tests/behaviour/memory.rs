@@ -137,7 +137,7 @@ tests!(
 
     fn a_shared_buffer_becomes_writable_again_when_it_is_the_last(a: Host, _b: Host) {
         let shared = a.filled(1, 8).share();
-        assert_eq!(shared.remote(), None);
+        assert_says(shared.remote().unwrap_err(), &["share_with_peers"]);
         let refused = shared.clone().into_buffer().unwrap_err();
         assert_says(&refused, &["other clones"]);
         drop(refused);

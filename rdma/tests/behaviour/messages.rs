@@ -56,7 +56,7 @@ tests!(
         let qp = a.builder::<Rc>(4).send(&a.cq, caps).create().unwrap();
         let (mut sender, mut receiver) = join(qp.init(&a.local).unwrap(), b.init(4));
         let pool = b.pd.pool(1, 256).unwrap();
-        for length in 0..=most as usize {
+        for length in 0..=most {
             receiver.post_recv(pool.take().unwrap(), 1).unwrap();
             let mut bytes = pattern(1, length);
             sender.post(SendRequest::new(&bytes[..]).token(2)).unwrap();
@@ -117,6 +117,7 @@ tests!(
             let parts: Vec<_> = b
                 .success(1)
                 .into_buffers()
+                .into_iter()
                 .map(|buffer| buffer.to_vec())
                 .collect();
             assert_eq!(
@@ -129,7 +130,7 @@ tests!(
                     .map(|length| pattern(length as u64, length))
                     .concat()
             );
-            assert_eq!(a.success(2).into_buffers().count(), 4);
+            assert_eq!(a.success(2).into_buffers().len(), 4);
         }
     }
 
@@ -183,7 +184,7 @@ tests!(
         let (mut sender, mut receiver) = connect::<Rc>(&a, &b, 7);
         let (outgoing, incoming) = (a.pd.pool(7, 200).unwrap(), b.pd.pool(7, 200).unwrap());
         let (mut random, mut next) = (fastrand::Rng::with_seed(7), 0);
-        let sender_inline = a.inline_up_to(64) as usize;
+        let sender_inline = a.inline_up_to(64);
         while next < 600 {
             let tokens = next..next + random.u64(1..=7);
             let message = |token| pattern(token, token as usize * 37 % 200);

@@ -7,7 +7,7 @@ use rdma::*;
 use crate::common::*;
 use crate::{is, needs};
 
-fn shared<T: transport::CanShareReceives>(host: &Host, depth: u32) -> SharedReceiveQueue<T> {
+fn shared<T: transport::CanShareReceives>(host: &Host, depth: usize) -> SharedReceiveQueue<T> {
     host.pd
         .shared_receive_queue(RecvCaps::builder().depth(depth).segments(2).build())
         .unwrap()
@@ -91,6 +91,7 @@ tests!(
             assert_eq!(
                 received
                     .into_buffers()
+                    .into_iter()
                     .flat_map(|buffer| buffer.to_vec())
                     .collect::<Vec<_>>(),
                 pattern(token, 100)
@@ -174,6 +175,6 @@ tests!(
                 .send(&cq, SendCaps::builder().depth(1).build())
                 .shared_recv(&cq, &srq.handle());
         let created: Vec<_> = std::iter::from_fn(|| builder.create().ok()).collect();
-        assert_eq!(created.len(), cq.capacity() as usize - 100);
+        assert_eq!(created.len(), cq.capacity() - 100);
     }
 );

@@ -52,7 +52,7 @@ tests!(
             writer.flush();
             (done..99).for_each(|token| drop(a.success(token)));
             a.assert_quiet();
-            assert_eq!(writer.send_room(), depth as usize);
+            assert_eq!(writer.send_room(), depth);
         }
     }
 

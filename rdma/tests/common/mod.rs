@@ -29,14 +29,14 @@ impl Host {
     }
 
     /// `wanted`, except on hns's HIP08, which takes only the inline data that fits in a WQE.
-    pub fn inline_up_to(&self, wanted: u32) -> u32 {
+    pub fn inline_up_to(&self, wanted: usize) -> usize {
         let is_hip08 = self.device.info().driver() == "hns"
             && self.device.attributes().hardware_version() == 0x100;
         if is_hip08 { wanted.min(32) } else { wanted }
     }
 
     /// Queues of `depth` requests, with four segments and up to 64 inline bytes.
-    pub fn builder<T: Transport>(&self, depth: u32) -> QueuePairBuilder<T, state::OwnSq, OwnRq> {
+    pub fn builder<T: Transport>(&self, depth: usize) -> QueuePairBuilder<T, state::OwnSq, OwnRq> {
         let send = SendCaps::builder()
             .depth(depth)
             .segments(4)
@@ -49,7 +49,7 @@ impl Host {
             .recv(&self.cq, recv)
     }
 
-    pub fn init<T: Transport>(&self, depth: u32) -> QueuePair<T, Init> {
+    pub fn init<T: Transport>(&self, depth: usize) -> QueuePair<T, Init> {
         self.builder(depth)
             .create()
             .unwrap()
@@ -97,6 +97,7 @@ impl Host {
     pub fn bytes(&mut self, token: u64) -> Vec<u8> {
         self.success(token)
             .into_buffers()
+            .into_iter()
             .flat_map(|buffer| buffer.to_vec())
             .collect()
     }
@@ -150,7 +151,7 @@ pub fn join<T: Connected, A: Receives, B: Receives>(
 pub fn connect<T: Connected>(
     a: &Host,
     b: &Host,
-    depth: u32,
+    depth: usize,
 ) -> (QueuePair<T, Rts>, QueuePair<T, Rts>) {
     join(a.init(depth), b.init(depth))
 }

@@ -39,8 +39,8 @@ impl Host {
     }
 
     pub fn queue_pair<T: Transport>(&self) -> QueuePair<T, Init> {
-        let sends = SendCaps::builder().depth(DEPTH as u32).build();
-        let receives = RecvCaps::builder().depth(DEPTH as u32).build();
+        let sends = SendCaps::builder().depth(DEPTH).build();
+        let receives = RecvCaps::builder().depth(DEPTH).build();
         let qp = self
             .pd
             .queue_pair()

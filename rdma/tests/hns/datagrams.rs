@@ -97,7 +97,7 @@ fn a_datagram_is_addressed_on_a_kernel_that_gives_no_mac() -> Result {
 fn inline_datagrams_of_every_length_arrive_intact() -> Result {
     for (options, most) in [("", 64), ("linux=6.1,extended-inline=off", 32)] {
         let mut host = Host::new(options)?;
-        let (mut qp, destination) = looped(&host, send_caps(1, most as u32))?;
+        let (mut qp, destination) = looped(&host, send_caps(1, most))?;
         for round in 0..8 * RING {
             let message = pattern(round, round % (most + 1));
             qp.post_recv(host.pd.buffer(most)?, 0)?;

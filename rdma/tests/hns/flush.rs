@@ -10,7 +10,7 @@ const CHIPS: [&str; 2] = ["chip=hip08", "chip=hip09"];
 /// The token, the cause, and how many buffers came back.
 fn failure(completion: Completion) -> (u64, Option<Cause>, usize) {
     let cause = completion.outcome().err().map(|failure| failure.cause());
-    (completion.token(), cause, completion.into_buffers().count())
+    (completion.token(), cause, completion.into_buffers().len())
 }
 
 /// Posts a WRITE that the peer refuses, with token 0, and two SENDs behind it.

@@ -112,13 +112,13 @@ fn pattern(seed: usize, length: usize) -> Vec<u8> {
     bytes
 }
 
-fn send_caps(segments: u32, inline: u32) -> SendCaps {
+fn send_caps(segments: usize, inline: usize) -> SendCaps {
     SendCaps::builder()
         .segments(segments)
         .inline(inline)
         .build()
 }
 
-fn recv_caps(segments: u32) -> RecvCaps {
+fn recv_caps(segments: usize) -> RecvCaps {
     RecvCaps::builder().segments(segments).build()
 }

@@ -56,7 +56,7 @@ fn hip08_has_no_ud_and_no_address_handles() -> Result {
 fn more_inline_data_than_the_chip_takes_is_refused_with_the_limit() -> Result {
     for (chip, limit) in [("chip=hip08", 32), ("chip=hip09", 1024)] {
         create::<Rc>(chip, send_caps(1, limit))?;
-        for asked in [limit + 1, u32::MAX] {
+        for asked in [limit + 1, u32::MAX as usize] {
             let words = ["inline", &asked.to_string(), &limit.to_string()];
             assert_refused(create::<Rc>(chip, send_caps(8, asked)), &words);
         }

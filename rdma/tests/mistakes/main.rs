@@ -23,8 +23,9 @@ fn every_mistake_has_a_twin() {
     assert_eq!(cases("refused"), cases("twins"));
 }
 
-#[test]
+// This must come first, or `test` does not see it.
 #[rustversion::attr(not(stable(1.95)), ignore = "the messages are those of Rust 1.95")]
+#[test]
 fn mistakes_are_refused_with_their_messages_and_their_twins_compile() {
     let cases = trybuild::TestCases::new();
     cases.compile_fail("tests/mistakes/refused/*.rs");

@@ -21,7 +21,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn new(name: &str, entries: u32, wide: bool) -> Self {
+    pub fn new(name: &str, entries: usize, wide: bool) -> Self {
         let device = Fabric::new(5).add(name).unwrap().open().unwrap();
         let options = CompletionOptions::builder().wide_entries(wide).build();
         Self {
@@ -68,7 +68,7 @@ pub fn variants() -> impl Iterator<Item = &'static str> {
     rdma::sim::variants().filter(|name| name.starts_with("sim:mlx5"))
 }
 
-pub fn sends(depth: u32, segments: u32, inline: u32) -> SendCaps {
+pub fn sends(depth: usize, segments: usize, inline: usize) -> SendCaps {
     SendCaps::builder()
         .depth(depth)
         .segments(segments)
@@ -76,7 +76,7 @@ pub fn sends(depth: u32, segments: u32, inline: u32) -> SendCaps {
         .build()
 }
 
-pub fn receives(depth: u32, segments: u32) -> RecvCaps {
+pub fn receives(depth: usize, segments: usize) -> RecvCaps {
     RecvCaps::builder().depth(depth).segments(segments).build()
 }
 
@@ -97,6 +97,7 @@ pub fn next(cq: &mut CompletionQueue) -> Completion {
 pub fn contents(completion: Completion) -> Vec<u8> {
     completion
         .into_buffers()
+        .into_iter()
         .flat_map(|buffer| buffer.to_vec())
         .collect()
 }

@@ -31,7 +31,7 @@ fn a_full_queue_of_long_segment_lists_survives_the_end_of_the_ring() {
     const DEPTH: usize = 4;
     for name in variants() {
         let mut rig = Rig::new(name, 8, false);
-        let caps = sends(DEPTH as u32, 30, 0);
+        let caps = sends(DEPTH, 30, 0);
         let (mut qp, _peer) = rig.connect(caps, receives(1, 1), InlineScatter::Off);
         let target = rig.buffer(DEPTH * 90).expose(ReadWrite).unwrap();
         for segments in 1..=30 {
@@ -90,7 +90,7 @@ fn the_send_counter_can_overflow_inside_a_wqe() {
     const BLOCKS_EACH: u64 = 15;
     let mut rig = Rig::new("sim:mlx5", 128, false);
     let (mut qp, _peer) = rig.connect(
-        sends(DEPTH as u32, 1, 924),
+        sends(DEPTH as usize, 1, 924),
         receives(1, 1),
         InlineScatter::Off,
     );
@@ -116,7 +116,7 @@ fn shared_receives_that_finish_out_of_order_are_all_reused() {
         let mut rig = Rig::new(name, 32, false);
         let mut srq = rig
             .pd
-            .shared_receive_queue::<Rc>(receives(DEPTH as u32, 1))
+            .shared_receive_queue::<Rc>(receives(DEPTH as usize, 1))
             .unwrap();
         let mut cqs = [(); 2].map(|()| rig.device.completion_queue(16).unwrap());
         let mut connections = cqs.each_ref().map(|cq| {

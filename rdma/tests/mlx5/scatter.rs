@@ -21,7 +21,7 @@ fn rigs() -> impl Iterator<Item = (Rig, usize)> {
 }
 
 fn connect(rig: &Rig, scatter: InlineScatter) -> (Connection, Connection) {
-    rig.connect(sends(2, 3, LONGEST as u32), receives(1, 3), scatter)
+    rig.connect(sends(2, 3, LONGEST), receives(1, 3), scatter)
 }
 
 #[test]
@@ -95,10 +95,7 @@ fn shared_receives_of_every_length_arrive() {
     for (mut rig, most) in rigs() {
         let mut srq = rig.pd.shared_receive_queue::<Rc>(receives(2, 1)).unwrap();
         let [qp, peer] = [&rig.requester, &rig.responder].map(|cq| {
-            let builder = rig
-                .pd
-                .queue_pair::<Rc>()
-                .send(cq, sends(1, 1, LONGEST as u32));
+            let builder = rig.pd.queue_pair::<Rc>().send(cq, sends(1, 1, LONGEST));
             builder
                 .shared_recv(cq, &srq)
                 .create()

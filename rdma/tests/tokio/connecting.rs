@@ -10,7 +10,7 @@ use rdma::transport::{Rc, Uc};
 use rdma::{Error, RecvCaps, SendCaps, SendRequest};
 
 use crate::common::{Host, PATIENCE, assert_says, join};
-use crate::rig::{DEPTH, eventually, machines, next_number, run, simulated};
+use crate::rig::{DEPTH, eventually, link, machines, next_number, run, simulated};
 
 #[test]
 fn uc_ends_trade_data_and_lose_no_first_message_while_bad_clients_wait() {
@@ -190,5 +190,30 @@ fn a_queue_pair_that_a_reactor_cannot_serve_is_handed_back_with_the_reason() {
         let (cq, pool) = (host.cq, a.receives.clone());
         let outside = std::thread::spawn(move || Reactor::new(cq, &pool).unwrap_err());
         assert_says(outside.join().unwrap(), &["start a reactor", "runtime"]);
+    });
+}
+
+#[test]
+fn a_connection_that_the_pool_has_no_buffer_for_is_refused_at_both_ends() {
+    run(async {
+        let [a, b] = machines();
+        let held = Vec::from_iter(std::iter::from_fn(|| b.receives.take()));
+        let mut listener = Listener::bind("127.0.0.1:0").await.unwrap();
+        let outgoing = connect_timeout(listener.local_addr(), PATIENCE)
+            .await
+            .unwrap();
+        let (client, server) =
+            tokio::join!(outgoing.establish(&a.reactor, a.own::<Rc>(), b""), async {
+                let incoming = listener.accept().await.unwrap();
+                incoming.establish(&b.reactor, b.own::<Rc>(), b"").await
+            });
+        assert_says(client.unwrap_err(), &["rejected", "pool is empty"]);
+        let (error, qp) = server.unwrap_err().into_parts();
+        assert_says(error, &["pool is empty", "as many buffers"]);
+
+        drop(held);
+        let (client, server) = link((&a, a.own()), (&b, qp)).await;
+        client.send(a.numbered(7)).await.unwrap();
+        assert_eq!(next_number(&server).await, 7);
     });
 }

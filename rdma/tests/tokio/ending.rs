@@ -25,7 +25,7 @@ pub async fn waiters(machine: &Machine, connection: &Arc<Connection>) -> JoinSet
                 1 | 2 => connection.recv().await.unwrap_err(),
                 _ => {
                     let (error, mut back) = connection.send(buffer).await.unwrap_err().into_parts();
-                    assert_eq!(back.next().unwrap()[..], number.to_be_bytes());
+                    assert_eq!(back.pop_front().unwrap()[..], number.to_be_bytes());
                     error
                 }
             }
@@ -121,7 +121,7 @@ fn a_failed_request_gives_its_cause_and_its_buffer_and_ends_both_sides() {
             .unwrap_err()
             .into_parts();
         assert!(is_failure(&error, Cause::RemoteAccess), "{error}");
-        assert_eq!(back.next().unwrap()[..], 1_u32.to_be_bytes());
+        assert_eq!(back.pop_front().unwrap()[..], 1_u32.to_be_bytes());
         assert!(is_failure(
             &client.recv().await.unwrap_err(),
             Cause::RemoteAccess

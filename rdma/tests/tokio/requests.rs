@@ -32,7 +32,7 @@ fn messages_writes_reads_and_atomics_carry_their_bytes() {
             .unwrap();
         assert_eq!(contents(&exposed), bytes);
         let read = client
-            .read(back.next().unwrap(), remote.slice(100, 5000).unwrap())
+            .read(back.pop_front().unwrap(), remote.slice(100, 5000).unwrap())
             .await;
         assert_eq!(read.unwrap()[..], bytes[100..5100]);
 
@@ -48,9 +48,9 @@ fn messages_writes_reads_and_atomics_carry_their_bytes() {
         );
 
         let add = AtomicRequest::fetch_add(a.numbered(0), remote, 2);
-        assert_eq!(client.atomic(add).await.unwrap(), 40);
-        let swap = AtomicRequest::compare_swap(a.numbered(0), remote, 42, 1);
-        assert_eq!(client.atomic(swap).await.unwrap(), 42);
+        let (before, buffer) = client.atomic(add).await.unwrap();
+        let swap = AtomicRequest::compare_swap(buffer, remote, 42, 1);
+        assert_eq!((before, client.atomic(swap).await.unwrap().0), (40, 42));
         assert_eq!(exposed.load_u64(0).unwrap(), 1);
     });
 }
@@ -104,7 +104,7 @@ fn a_refused_request_hands_its_buffer_back_and_costs_no_room() {
                     ..
                 }
             ));
-            assert_eq!(buffers.next().unwrap()[..], number.to_be_bytes());
+            assert_eq!(buffers.pop_front().unwrap()[..], number.to_be_bytes());
         }
         client.send(a.numbered(5)).await.unwrap();
         assert_eq!(next_number(&server).await, 5);
@@ -133,7 +133,7 @@ fn started_requests_run_in_order_and_outlive_their_connection() {
             } else {
                 // The first few were read too late to make room for these.
                 let mut back = flight.await.unwrap_err().into_inner();
-                assert_eq!(back.next().unwrap()[..], number.to_be_bytes());
+                assert_eq!(back.pop_front().unwrap()[..], number.to_be_bytes());
             }
         }
     });

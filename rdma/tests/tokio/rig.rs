@@ -48,12 +48,12 @@ impl Machine {
     }
 
     fn sender<T: Connected>(&self) -> QueuePairBuilder<T, OwnSq> {
-        let caps = SendCaps::builder().depth(DEPTH).build();
+        let caps = SendCaps::builder().depth(DEPTH as usize).build();
         self.pd.queue_pair().send(&self.reactor, caps)
     }
 
     pub fn own<T: Connected>(&self) -> QueuePair<T, Reset, OwnRq> {
-        let caps = RecvCaps::builder().depth(DEPTH).build();
+        let caps = RecvCaps::builder().depth(DEPTH as usize).build();
         self.sender().recv(&self.reactor, caps).create().unwrap()
     }
 

@@ -61,7 +61,7 @@ fn many_queue_pairs_sending_at_once_all_get_through() {
 fn ten_thousand_queue_pairs_on_one_device_are_all_served() {
     const COUNT: usize = 10_000;
     let mut host = host("sim:mlx5");
-    host.cq = host.device.completion_queue(8 * COUNT as u32).unwrap();
+    host.cq = host.device.completion_queue(8 * COUNT).unwrap();
     let pool = host.pd.pool(COUNT, 8).unwrap();
     let mut pairs: Vec<_> = (0..COUNT / 2)
         .map(|_| connect::<Rc>(&host, &host, 1))

@@ -161,7 +161,7 @@ impl Rig {
         let mut rc = host.join(create(&senders), create(&receivers));
         let srq = host
             .pd
-            .shared_receive_queue(RecvCaps::builder().depth(DEPTH as u32).build())
+            .shared_receive_queue(RecvCaps::builder().depth(DEPTH).build())
             .unwrap();
         let sharer = host
             .pd

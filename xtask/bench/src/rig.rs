@@ -27,7 +27,7 @@ impl Host {
     }
 
     pub fn cq(&self, entries: usize) -> CompletionQueue {
-        self.pd.device().completion_queue(entries as u32).unwrap()
+        self.pd.device().completion_queue(entries).unwrap()
     }
 
     pub fn builder<T: Transport>(
@@ -35,7 +35,6 @@ impl Host {
         cq: &CompletionQueue,
         depth: usize,
     ) -> QueuePairBuilder<T, OwnSq, OwnRq> {
-        let depth = depth as u32;
         self.pd
             .queue_pair()
             .send(cq, SendCaps::builder().depth(depth).build())

@@ -13,7 +13,7 @@ use std::{fmt, thread, time::Duration};
 
 /// Every message has this length.
 pub const MESSAGE_BYTES: usize = 16;
-const DEPTH: u32 = 16;
+const DEPTH: usize = 16;
 
 pub struct Resources {
     pd: ProtectionDomain,

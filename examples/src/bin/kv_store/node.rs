@@ -10,8 +10,8 @@ use std::{net::SocketAddr, time::Duration};
 use crate::protocol::{MAX_MESSAGE, MAX_VALUE};
 
 /// A WRITE, and the reply behind it.
-const SEND_DEPTH: u32 = 2;
-const RECEIVES: u32 = 256;
+const SEND_DEPTH: usize = 2;
+const RECEIVES: usize = 256;
 const LARGE_VALUES: usize = 16;
 
 pub struct Node {
@@ -33,13 +33,13 @@ impl Node {
     pub fn new(port: Port, connections: u32) -> Result<Self> {
         let pd = port.device().protection_domain()?;
         let pools = Pools {
-            incoming: pd.pool(2 * RECEIVES as usize, MAX_MESSAGE)?,
-            outgoing: pd.pool(RECEIVES as usize, MAX_MESSAGE)?,
+            incoming: pd.pool(2 * RECEIVES, MAX_MESSAGE)?,
+            outgoing: pd.pool(RECEIVES, MAX_MESSAGE)?,
             values: pd.pool(LARGE_VALUES, MAX_VALUE)?,
         };
         let cq = port
             .device()
-            .completion_queue(RECEIVES + connections * SEND_DEPTH)?;
+            .completion_queue(RECEIVES + connections as usize * SEND_DEPTH)?;
         let srq = pd.shared_receive_queue(RecvCaps::builder().depth(RECEIVES).build())?;
         let caps = SendCaps::builder().depth(SEND_DEPTH).build();
         let queues = pd.queue_pair().send(&cq, caps).shared_recv(&cq, &srq);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 /// How many devices each end uses at once.
 pub const RAILS: usize = 2;
-pub const MAX_BATCH: u32 = 256;
+pub const MAX_BATCH: usize = 256;
 /// Room for an [`Order`] of the largest batch.
 pub const MAX_MESSAGE: usize = 4096;
 

@@ -80,7 +80,7 @@ impl Server {
         let mut inbox = None;
         loop {
             // The next order can overtake the last one's acknowledgement, so take them in any order.
-            while inbox.is_none() || qp.send_room() < MAX_BATCH as usize {
+            while inbox.is_none() || qp.send_room() < MAX_BATCH {
                 inbox = next(&mut cq, &peer, self.timeout)?.into_buffer().or(inbox);
             }
             let message = inbox.take().context("there is no order")?;

@@ -62,7 +62,7 @@ impl End {
         let cq = device.completion_queue(plan.tx_depth + plan.rx_depth)?;
         let send_caps = SendCaps::builder()
             .depth(plan.tx_depth)
-            .inline(plan.inline_size)
+            .inline(plan.inline_size as usize)
             .build();
         let recv_caps = RecvCaps::builder().depth(plan.rx_depth).build();
         let builder = pd

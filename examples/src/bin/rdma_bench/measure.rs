@@ -86,7 +86,7 @@ fn round_trips(end: &mut End, case: Case, iterations: u64) -> Result<Vec<Duratio
 
 /// Keeps the send queue full. Each stretch is timed from its first post to its last completion.
 fn stream(end: &mut End, plan: &Plan, case: Case) -> Result<Figures> {
-    let (total, depth) = (plan.iters, u64::from(plan.tx_depth));
+    let (total, depth) = (plan.iters, plan.tx_depth as u64);
     let (list, interval) = (u64::from(plan.post_list), plan.signal_interval());
     let stretch = (total / STRETCHES).max(depth).min(total);
     let (mut starts, mut ends) = (Vec::new(), Vec::new());

@@ -27,11 +27,11 @@ pub struct Plan {
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 1000, value_parser = parse::number::<u64, 1, MAX_ITERATIONS>)]
     pub iters: u64,
     /// How many requests a bandwidth test keeps outstanding
-    #[arg(short, long, value_name = "COUNT", default_value_t = 128, value_parser = parse::number::<u32, 1, MAX_DEPTH>)]
-    pub tx_depth: u32,
+    #[arg(short, long, value_name = "COUNT", default_value_t = 128, value_parser = parse::number::<usize, 1, MAX_DEPTH>)]
+    pub tx_depth: usize,
     /// How many receives a send test keeps posted
-    #[arg(short, long, value_name = "COUNT", default_value_t = 512, value_parser = parse::number::<u32, 1, MAX_DEPTH>)]
-    pub rx_depth: u32,
+    #[arg(short, long, value_name = "COUNT", default_value_t = 512, value_parser = parse::number::<usize, 1, MAX_DEPTH>)]
+    pub rx_depth: usize,
     /// Send and write messages up to this size inline
     #[arg(
         short = 'I',
@@ -101,12 +101,12 @@ pub struct Case {
 impl Plan {
     /// The server calls this too, since its plan has not been through the flags' parsers.
     pub fn check(&self) -> Result<()> {
-        let depth = u64::from(self.tx_depth);
+        let depth = self.tx_depth as u64;
         let counts = [
             ("-s", self.size.unwrap_or(1) as u64, MAX_SIZE),
             ("-n", self.iters, MAX_ITERATIONS),
             ("-t", depth, MAX_DEPTH),
-            ("-r", self.rx_depth.into(), MAX_DEPTH),
+            ("-r", self.rx_depth as u64, MAX_DEPTH),
             ("-l, which must fit -t,", self.post_list.into(), depth),
             ("-Q, which must fit -t,", self.signal_interval(), depth),
         ];

@@ -43,7 +43,7 @@ pub fn buffer(world: &World, host: &Host, capacity: usize) -> Option<Buffer> {
 }
 
 /// Takes back buffers that the library has returned.
-pub fn recycle(world: &World, host: &Host, buffers: impl Iterator<Item = Buffer>) {
+pub fn recycle(world: &World, host: &Host, buffers: impl IntoIterator<Item = Buffer>) {
     for buffer in buffers {
         if fastrand::bool() {
             drop(host.buffers.put_within(buffer, MOST_BUFFERS));

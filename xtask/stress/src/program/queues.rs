@@ -58,11 +58,8 @@ pub fn discard_completion_queue(world: &World) -> Option<()> {
 }
 
 fn receive_caps(world: &World, segments: usize) -> RecvCaps {
-    let depth = fastrand::u32(1..=world.plan.depth);
-    RecvCaps::builder()
-        .depth(depth)
-        .segments(segments as u32)
-        .build()
+    let depth = fastrand::usize(1..=world.plan.depth);
+    RecvCaps::builder().depth(depth).segments(segments).build()
 }
 
 pub fn create_shared_queue(world: &World) -> Option<()> {
@@ -122,8 +119,8 @@ fn sender<T: rdma::transport::Transport>(
     segments: usize,
 ) -> QueuePairBuilder<T, OwnSq, Unset> {
     let caps = SendCaps::builder()
-        .depth(fastrand::u32(1..=world.plan.depth))
-        .segments(segments as u32)
+        .depth(fastrand::usize(1..=world.plan.depth))
+        .segments(segments)
         .inline(pick(&[0, 16, 32, 32, 200]));
     let scatter = pick(&[
         InlineScatter::Off,

@@ -27,7 +27,7 @@ pub struct Plan {
     /// The longest message.
     pub size: usize,
     /// The deepest queue.
-    pub depth: u32,
+    pub depth: usize,
     /// A refused command may be a destroy, after which the library leaks on purpose.
     pub may_leak: bool,
     pub overcommits: bool,

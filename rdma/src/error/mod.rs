@@ -1,5 +1,8 @@
 //! Errors of the control path. Each names the operation, the cause and, if there is one, the remedy.
 
+mod checks;
+mod refused;
+
 use std::fmt;
 use std::io;
 use std::net::SocketAddr;
@@ -8,7 +11,9 @@ use std::time::Duration;
 use rdma_providers::Error as ProviderError;
 use rdma_sys::Errno;
 
-use crate::completion::Cause;
+pub(crate) use self::checks::{check_bounds, check_count, check_range};
+pub use self::refused::Refused;
+use crate::completion::{Cause, Failure};
 use crate::mtu::PathMtu;
 use crate::qp::Stage;
 use crate::request::{PostError, PostErrorKind};
@@ -117,7 +122,7 @@ pub enum Error {
     /// Pinning the memory would pass the process's locked-memory limit.
     #[error(
         "cannot {operation}: pinning {} would pass the locked-memory limit of {}, which counts \
-         every registration and queue (raise it with ulimit -l)", Bytes(*.bytes), Bytes(*.limit)
+         every queue and buffer, and exposed buffers twice (raise it with ulimit -l)", Bytes(*.bytes), Bytes(*.limit)
     )]
     #[non_exhaustive]
     LockedMemory {
@@ -160,14 +165,16 @@ pub enum Error {
     #[non_exhaustive]
     CompletionQueueTooSmall {
         /// The entries that the queue pair could fill.
-        needed: u64,
+        needed: usize,
         /// Those not yet promised to others.
-        free: u64,
+        free: usize,
         /// The completion queue's size.
-        capacity: u32,
+        capacity: usize,
     },
     /// The queue pair has failed, and stays so until it is reset.
-    #[error("cannot {operation}: the queue pair has failed: {cause} (reset it and connect again)")]
+    #[error(
+        "cannot {operation}: the queue pair has failed, and must be reset or replaced: {cause}"
+    )]
     #[non_exhaustive]
     QueuePairFailed {
         /// What was being done.
@@ -297,6 +304,13 @@ pub enum Error {
         /// Why.
         kind: PostErrorKind,
     },
+    /// A request was accepted, and its completion says that it failed.
+    #[error("the request failed: {failure}")]
+    #[non_exhaustive]
+    RequestFailed {
+        /// Why.
+        failure: Failure,
+    },
     /// The kernel refused, for a reason that none of the other variants covers.
     #[error("cannot {operation}: {error}{}", hint(.error))]
     #[non_exhaustive]
@@ -312,6 +326,26 @@ pub enum Error {
 impl From<PostError> for Error {
     fn from(error: PostError) -> Self {
         Self::NotPosted { kind: error.kind() }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::RequestFailed { failure }
+    }
+}
+
+/// The `io::Error` holds this one, and has the kind that a socket would give.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::NoListener { .. } | Error::Rejected { .. } => io::ErrorKind::ConnectionRefused,
+            Error::Disconnected { .. } => io::ErrorKind::ConnectionReset,
+            Error::TimedOut { .. } => io::ErrorKind::TimedOut,
+            Error::System { error, .. } => error.kind(),
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }
 
@@ -440,39 +474,6 @@ impl Error {
     }
 }
 
-/// Refuses `asked` unless it is from `least` to `most`.
-pub(crate) fn check_range<N: Into<u64>>(
-    what: &'static str,
-    asked: N,
-    least: N,
-    most: N,
-) -> Result<()> {
-    let (asked, least, most) = (asked.into(), least.into(), most.into());
-    if (least..=most).contains(&asked) {
-        Ok(())
-    } else {
-        Err(Error::OutOfRange {
-            what,
-            asked,
-            least,
-            most,
-        })
-    }
-}
-
-/// Refuses a range that does not lie within `size` bytes.
-#[inline]
-pub(crate) fn check_bounds(offset: u64, length: u64, size: u64) -> Result<()> {
-    match offset.checked_add(length) {
-        Some(end) if end <= size => Ok(()),
-        _ => Err(Error::OutOfBounds {
-            offset,
-            length,
-            size,
-        }),
-    }
-}
-
 /// A size in the largest unit that divides it.
 struct Bytes(u64);
 
@@ -486,61 +487,5 @@ impl fmt::Display for Bytes {
             Some((shift, unit)) => write!(f, "{} {unit}", self.0 >> shift),
             None => write!(f, "{} bytes", self.0),
         }
-    }
-}
-
-/// An [`Error`], with the value that the failed operation had taken, unchanged.
-///
-/// `?` turns it into an [`Error`] or a `Box<dyn std::error::Error + Send + Sync>`.
-///
-/// ```
-/// let pd = rdma::Device::open("sim:mlx5")?.protection_domain()?;
-/// let refused = pd.register(Vec::new()).unwrap_err();
-/// println!("{refused}");
-/// let mine: Vec<u8> = refused.into_inner();
-/// # Ok::<(), rdma::Error>(())
-/// ```
-pub struct Refused<T>(Box<(Error, T)>);
-
-impl<T> Refused<T> {
-    pub(crate) fn new(error: Error, value: T) -> Self {
-        Self(Box::new((error, value)))
-    }
-
-    /// Why the operation failed.
-    pub fn error(&self) -> &Error {
-        &self.0.0
-    }
-
-    /// The value that the operation had taken.
-    pub fn into_inner(self) -> T {
-        self.0.1
-    }
-
-    /// Both the reason and the value.
-    pub fn into_parts(self) -> (Error, T) {
-        *self.0
-    }
-}
-
-impl<T> fmt::Debug for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Refused")
-            .field(self.error())
-            .finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Display for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error().fmt(f)
-    }
-}
-
-impl<T> std::error::Error for Refused<T> {}
-
-impl<T> From<Refused<T>> for Error {
-    fn from(refused: Refused<T>) -> Self {
-        refused.into_parts().0
     }
 }
