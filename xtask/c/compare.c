@@ -1,5 +1,5 @@
 /*
- * rdma-core's side of the comparison. The library in xtask/compare is preloaded, takes over from
+ * rdma-core's side of the comparison. xtask/preload/compare is preloaded, takes over from
  * main, and calls back these functions; its theirs.rs declares them. Objects are named by the
  * order of their creation, and arguments travel in the kernel's structs where one fits.
  */

@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
     packages::install(&["valgrind"])?;
     let installation = Installation::get(&args.rdma_core)?;
     let theirs = installation.compile("bench", &[])?;
-    let library = build_library("verbs-preload", "dev")?;
+    let library = build_library()?;
     let fenced = if args.check {
         None
     } else {
