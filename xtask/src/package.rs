@@ -48,12 +48,8 @@ pub fn run() -> Result<()> {
     sh.change_dir(outside.path());
     let patches = unpack(&sh)?;
     greet(&sh, "from-packages", &format!("\"{VERSION}\""), &patches)?;
-    greet(
-        &sh,
-        "from-git",
-        &format!("{{ git = \"file://{}\" }}", paths::root().display()),
-        &[],
-    )?;
+    let source = format!("{{ git = \"{}\" }}", repository(&sh)?);
+    greet(&sh, "from-git", &source, &[])?;
     install(&sh, &patches)
 }
 
@@ -80,6 +76,19 @@ fn unpack(sh: &Shell) -> Result<Vec<String>> {
         )
     };
     Ok(LIBRARIES.map(patch).into())
+}
+
+/// The URL of a new repository of the checkout as it stands, with its uncommitted changes.
+fn repository(sh: &Shell) -> Result<String> {
+    let (folder, root) = (sh.current_dir().join("repository"), paths::root());
+    cmd!(sh, "git init --quiet --bare {folder}").quiet().run()?;
+    let git = || cmd!(sh, "git -C {root} --git-dir {folder} --work-tree .").quiet();
+    git().args(["add", "--all"]).run()?;
+    git()
+        .args(["-c", "user.name=xtask", "-c", "user.email=xtask@localhost"])
+        .args(["commit", "--quiet", "--no-gpg-sign", "--message=Snapshot"])
+        .run()?;
+    Ok(format!("file://{}", folder.display()))
 }
 
 /// Runs `hello` in a new crate, which gets typed-rdma from `source`.
