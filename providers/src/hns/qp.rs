@@ -10,7 +10,7 @@ use super::extension::Extension;
 use super::layout::{HARDWARE_PAGE, MIN_ENTRIES, doorbell, rc, segment, ud, wqe};
 use super::learnt::Learnt;
 use super::recv::{RecvQueue, Shape, Wqes};
-use super::ring::{Index, Place, Producer, Register, area_bytes};
+use super::ring::{Index, Place, Producer, Register, SEND_INDEX, area_bytes};
 use super::send::{Parts, SendQueue};
 use crate::Error;
 use crate::dispatch::{AnyRecvRing, AnySendRing};
@@ -102,16 +102,17 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
     }
     let send = SendShape::new(spec, context.extended_inline)?;
     let recv = match spec.receives {
-        Receives::Own(size) => {
-            let shape = Shape::new(size.depth.max(MIN_ENTRIES), size.segments, context.is_hip08);
-            Some((shape, context.records.take()?))
-        }
+        Receives::Own(size) => Some(Shape::new(
+            size.depth.max(MIN_ENTRIES),
+            size.segments,
+            context.is_hip08,
+        )),
         Receives::Shared(_) => None,
     };
     let extension_offset = area_bytes(send.entries, wqe::BYTES);
     let recv_offset = extension_offset + area_bytes(send.extension_entries, segment::BYTES);
-    let pages = ring_pages(recv_offset + recv.as_ref().map_or(0, |(shape, _)| shape.bytes()))?;
-    let send_record = context.records.take()?;
+    let pages = ring_pages(recv_offset + recv.map_or(0, Shape::bytes))?;
+    let record = context.records.take()?;
 
     let mut command = abi::ExCreateQp {
         max_send_wr: send.entries,
@@ -121,17 +122,17 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
     };
     let mut request = hns::CreateQp {
         buf_addr: pages.address(),
-        sdb_addr: send_record.address(),
+        sdb_addr: record.address() + SEND_INDEX as u64,
         log_sq_bb_count: send.entries.ilog2() as u8,
         log_sq_stride: wqe::BYTES.ilog2() as u8,
         ..Default::default()
     };
-    if let Some((shape, record)) = &recv {
+    if let Some(shape) = recv {
         (command.max_recv_wr, command.max_recv_sge) = (shape.entries, shape.slots);
         request.db_addr = record.address();
     }
     let mut response = hns::CreateQpResp::default();
-    // SAFETY: the object keeps the pages and both records.
+    // SAFETY: the object keeps the pages and the record.
     let (object, created) = unsafe {
         context
             .verbs
@@ -139,9 +140,8 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
     }
     .map_err(pinning(pages.len()))?;
     object.keep(pages.clone());
-    object.keep(send_record.clone());
-    if let Some((shape, record)) = &recv {
-        object.keep(record.clone());
+    object.keep(record.clone());
+    if let Some(shape) = recv {
         agree("receives", shape.entries, created.max_recv_wr)?;
         agree("segments per receive", shape.slots, created.max_recv_sge)?;
     }
@@ -158,11 +158,11 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
     };
     let recv = match recv {
         None => None,
-        Some((shape, record)) => {
+        Some(shape) => {
             let register = context.register_unless(has(hns::qp_cap::RQ_RECORD_DB))?;
             Some(RecvQueue {
                 wqes: Wqes::new(pages.clone(), recv_offset, shape),
-                producer: Producer::new(record, register, doorbell::RECEIVE, created.qpn),
+                producer: Producer::new(record.clone(), register, doorbell::RECEIVE, created.qpn),
             })
         }
     };
@@ -177,7 +177,7 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
             send.extension_entries,
         ),
         pages,
-        record: Index::new(send_record),
+        record: Index::of_sends(record),
         register,
         capabilities: response.cap_flags,
         number: created.qpn,

@@ -71,6 +71,9 @@ impl Place {
     }
 }
 
+/// Where a queue pair's record has its send index, after its receive index.
+pub(super) const SEND_INDEX: usize = 8;
+
 /// A doorbell record: one little-endian index.
 #[derive(Clone)]
 pub(super) struct Index {
@@ -82,6 +85,14 @@ impl Index {
     pub fn new(record: Arc<Record>) -> Self {
         Self {
             word: Place(record.as_ptr()),
+            _record: record,
+        }
+    }
+
+    pub fn of_sends(record: Arc<Record>) -> Self {
+        Self {
+            // SAFETY: a record has 64 bytes.
+            word: unsafe { Place(record.as_ptr()).add(SEND_INDEX) },
             _record: record,
         }
     }
