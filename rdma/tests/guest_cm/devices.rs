@@ -76,8 +76,8 @@ fn a_second_device_is_found_by_its_address_and_its_removal_reaches_every_waiter(
     // Soft-RoCE's removal waits until the device is closed.
     let removal = thread::spawn(|| shell("rdma link delete second"));
     let errors = [
-        server.1.wait_until_gone(PATIENCE).unwrap_err(),
-        server.1.wait_until_gone(Duration::ZERO).unwrap_err(),
+        client.1.wait_until_gone(PATIENCE).unwrap_err(),
+        client.1.wait_until_gone(Duration::ZERO).unwrap_err(),
         listener.accept_timeout(PATIENCE).unwrap_err(),
         listener.accept().unwrap_err(),
         connecting.join().unwrap(),
@@ -85,6 +85,13 @@ fn a_second_device_is_found_by_its_address_and_its_removal_reaches_every_waiter(
     for error in errors {
         assert!(matches!(error, Error::DeviceGone { .. }), "{error:?}");
     }
+    // The kernel tells and closes the older identifier first, so the server may see its client go
+    // before it learns of the device.
+    let seen = server.1.wait_until_gone(PATIENCE);
+    assert!(
+        matches!(seen, Ok(true) | Err(Error::DeviceGone { .. })),
+        "{seen:?}"
+    );
     drop((client, server, end));
     removal.join().unwrap();
     let error = unanswered.reject("late").unwrap_err();
