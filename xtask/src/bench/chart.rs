@@ -39,11 +39,12 @@ pub fn draw(rows: &[Row], version: u32) -> String {
         parts.push(text(x, TOP - 10.0, panel[0].provider));
         for (row, line) in panel.iter().zip(0..) {
             let (y, share) = (TOP + LINE * f64::from(line), row.instructions.ratio());
+            let bars_end = (x + BAR_WIDTH * share.max(1.0)).round();
             parts.extend((column == 0).then(|| text(6.0, y + 12.0, &row.case)));
             parts.extend([
                 bar(x, y, 1.0, "#d5d8dc"),
                 bar(x, y, share, "#1f6fb2"),
-                text(x + BAR_WIDTH + 6.0, y + 12.0, &format!("{share:.2}")),
+                text(bars_end + 6.0, y + 12.0, &format!("{share:.2}")),
             ]);
         }
     }
