@@ -63,51 +63,43 @@
 )]
 
 pub mod cm;
-pub mod mtu;
 pub mod net;
-pub mod rights;
 pub mod sim;
-pub mod state;
 #[cfg(feature = "tokio")]
 pub mod tokio;
-pub mod transport;
 
-mod address;
-mod completion;
-mod cq;
+mod datapath;
 mod device;
-mod domain;
-mod encoding;
-mod error;
 mod memory;
-mod qp;
-mod queue;
-mod request;
-mod srq;
-mod util;
+mod types;
+mod verbs;
+mod work;
 
-pub use address::{AddressHandle, Destination, Gid, GidEntry, GidType, LocalAddress, PortAddress};
-pub use completion::{
-    Cause, Completion, DatagramInfo, DatagramSender, Failure, Outcome, PacketType,
-};
-pub use cq::{
-    CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Completions,
+pub use device::address::{
+    AddressHandle, Destination, Gid, GidEntry, GidType, LocalAddress, PortAddress,
 };
 pub use device::{
     Device, DeviceAttributes, DeviceInfo, Event, LinkLayer, Port, PortAttributes, PortState,
 };
-pub use domain::ProtectionDomain;
-pub use error::{Error, Refused, Result};
+pub use memory::domain::ProtectionDomain;
 pub use memory::{
     Attachable, Attached, AttachedRange, Buffer, Buffers, BuffersIntoIter, DeviceMemory, Exposed,
     HugePages, Owner, Pool, Registrar, RemoteSlice, SharedBuffer, Writable, raw,
 };
-pub use qp::{
+pub use types::error::{Error, Refused, Result};
+pub use types::{mtu, rights, state, transport};
+pub use verbs::cq::{
+    CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Completions,
+};
+pub use verbs::qp::{
     AbortHandle, AnyQueuePair, Batch, Endpoint, InlineScatter, QueuePair, QueuePairAttributes,
     QueuePairBuilder, QueuePairId, RecvCaps, Retries, SendCaps, Stage,
 };
-pub use request::{
+pub use verbs::srq::{SharedReceiveQueue, SharedReceiveQueueHandle, SharedReceiveQueueId};
+pub use work::completion::{
+    Cause, Completion, DatagramInfo, DatagramSender, Failure, Outcome, PacketType,
+};
+pub use work::request::{
     AtomicRequest, DatagramRequest, OwnedSink, PostError, PostErrorKind, ReadRequest, Registered,
     Request, SendRequest, Sink, Source, WriteRequest,
 };
-pub use srq::{SharedReceiveQueue, SharedReceiveQueueHandle, SharedReceiveQueueId};

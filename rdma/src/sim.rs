@@ -62,8 +62,8 @@ use rdma_sys::Errno;
 use typed_builder::TypedBuilder;
 
 use crate::device::Device;
-use crate::error::{Error, Result};
-use crate::qp::default_by_builder;
+use crate::types::error::{Error, Result};
+use crate::verbs::qp::default_by_builder;
 
 /// The names of the software devices that together cover every kind of ring and doorbell.
 ///

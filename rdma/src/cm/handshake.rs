@@ -19,11 +19,11 @@ use rdma_sys::cm::{Event, Greeting, Id};
 use super::route::{Route, check_mtu};
 use super::trouble::{refused, rejected, unreachable, within};
 use super::{Bound, Established, MAX_ACCEPT_DATA, MAX_REJECT_DATA, MAX_REQUEST_DATA, Peer};
-use crate::error::{Error, Refused, Result};
-use crate::qp::{AnyQueuePair, QueuePair, Retries, Stage};
-use crate::state::{CanConnect, Receives, Reset};
-use crate::transport::Rc;
-use crate::util::Deadline;
+use crate::types::error::{Error, Refused, Result};
+use crate::types::state::{CanConnect, Receives, Reset};
+use crate::types::transport::Rc;
+use crate::types::util::Deadline;
+use crate::verbs::qp::{AnyQueuePair, QueuePair, Retries, Stage};
 
 const ESTABLISH: &str = "establish the connection";
 

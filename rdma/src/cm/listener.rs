@@ -12,12 +12,12 @@ use super::handshake::{Handshake, at_either_end};
 use super::route::Route;
 use super::trouble::{new_id, refused, try_each};
 use super::{Bound, Established};
-use crate::error::{Error, Result};
 use crate::net::DEFAULT_TIMEOUT;
-use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Receives, Reset};
-use crate::transport::Rc;
-use crate::util::Deadline;
+use crate::types::error::{Error, Result};
+use crate::types::state::{CanConnect, Receives, Reset};
+use crate::types::transport::Rc;
+use crate::types::util::Deadline;
+use crate::verbs::qp::{QueuePair, Retries};
 
 const LISTEN: &str = "listen for clients";
 const ACCEPT: &str = "accept a client";

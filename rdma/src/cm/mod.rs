@@ -55,10 +55,10 @@ pub use listener::{Incoming, Listener};
 pub use outgoing::{Outgoing, connect, connect_timeout};
 pub use peer::Peer;
 
-use crate::error::{Refused, Result};
-use crate::qp::QueuePair;
-use crate::state::{Init, Reset, Rts, State};
-use crate::transport::Rc;
+use crate::types::error::{Refused, Result};
+use crate::types::state::{Init, Reset, Rts, State};
+use crate::types::transport::Rc;
+use crate::verbs::qp::QueuePair;
 
 /// How many bytes of data a client's request can carry: 56.
 pub const MAX_REQUEST_DATA: usize = rdma_sys::cm::REQUEST_DATA;

@@ -8,11 +8,11 @@ use super::handshake::{Handshake, at_either_end, kernel_timeout, next_step};
 use super::route::Route;
 use super::trouble::{new_id, refused, try_each, unreachable};
 use super::{Bound, Established};
-use crate::error::{Error, Result};
 use crate::net::DEFAULT_TIMEOUT;
-use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Receives, Reset};
-use crate::transport::Rc;
+use crate::types::error::{Error, Result};
+use crate::types::state::{CanConnect, Receives, Reset};
+use crate::types::transport::Rc;
+use crate::verbs::qp::{QueuePair, Retries};
 
 const CONNECT: &str = "connect to the server";
 

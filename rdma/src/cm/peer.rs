@@ -10,8 +10,8 @@ use rdma_sys::Waker;
 use rdma_sys::cm::{Event, Id};
 
 use super::trouble::refused;
-use crate::error::{Error, Result};
-use crate::util::Deadline;
+use crate::types::error::{Error, Result};
+use crate::types::util::Deadline;
 
 const WATCH: &str = "watch the peer";
 

@@ -6,10 +6,10 @@ use rdma_sys::Errno;
 use rdma_sys::abi::qp_state;
 use rdma_sys::cm::{Id, device_name};
 
-use crate::address::{Gid, LocalAddress, Origin};
 use crate::device::Device;
-use crate::error::{Error, Result};
-use crate::mtu::PathMtu;
+use crate::device::address::{Gid, LocalAddress, Origin};
+use crate::types::error::{Error, Result};
+use crate::types::mtu::PathMtu;
 
 const USE: &str = "use the queue pair for this connection";
 
@@ -99,8 +99,8 @@ pub(super) fn check_mtu(origin: &Origin, code: u32) -> Result<PathMtu> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mtu::Mtu1024;
     use crate::sim::Fabric;
+    use crate::types::mtu::Mtu1024;
 
     fn software_device() -> Device {
         Fabric::new(1).add("sim:mlx5").unwrap().open().unwrap()

@@ -5,8 +5,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use rdma_sys::Errno;
 use rdma_sys::cm::{Id, NODE, reject_reason};
 
-use crate::error::{Error, Result};
 use crate::net::bad_address;
+use crate::types::error::{Error, Result};
 
 /// Tries each address that a name has. If none works, the error is the last one's, and that of an
 /// address which could never work is the last resort.

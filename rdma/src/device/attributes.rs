@@ -2,7 +2,7 @@
 
 use rdma_sys::abi::{QueryDeviceResp, atomic_cap};
 
-use crate::util::readable;
+use crate::types::util::readable;
 
 readable! {
     /// A device's identity and limits, as its driver reports them. A queue may be refused below a

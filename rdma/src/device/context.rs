@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 
 use super::events::Backlog;
 use super::{DeviceAttributes, DeviceInfo, Observer};
-use crate::cq;
-use crate::error::{Error, Result};
-use crate::queue::pair::Pair;
-use crate::util::lock;
+use crate::datapath::pair::Pair;
+use crate::types::error::{Error, Result};
+use crate::types::util::lock;
+use crate::verbs::cq;
 
 pub(crate) struct Context {
     pub driver: Box<dyn Driver>,

@@ -9,12 +9,12 @@ use rdma_sys::abi::{AsyncEventDesc, event};
 use rdma_sys::{Waker, wait_readable};
 
 use super::{Context, Device};
-use crate::completion::Cause;
-use crate::cq::CompletionQueueId;
-use crate::error::{Error, Result};
-use crate::qp::QueuePairId;
-use crate::srq::SharedReceiveQueueId;
-use crate::util::{Deadline, lock};
+use crate::types::error::{Error, Result};
+use crate::types::util::{Deadline, lock};
+use crate::verbs::cq::CompletionQueueId;
+use crate::verbs::qp::QueuePairId;
+use crate::verbs::srq::SharedReceiveQueueId;
+use crate::work::completion::Cause;
 
 /// A program that never reads events must not collect them for ever.
 const BACKLOG_LIMIT: usize = 4096;

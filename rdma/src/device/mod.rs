@@ -1,5 +1,6 @@
 //! Devices, their ports and their events.
 
+pub(crate) mod address;
 mod attributes;
 mod context;
 mod events;
@@ -17,7 +18,7 @@ pub use events::Event;
 pub(crate) use observer::Observer;
 pub use port::{LinkLayer, Port, PortAttributes, PortState};
 
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// An open RDMA device. Clones share it, and it stays open while anything made on it lives.
 ///

@@ -1,7 +1,7 @@
 //! How whoever polls a completion queue for others learns what no completion says.
 
 use super::{Context, Event};
-use crate::qp::QueuePairId;
+use crate::verbs::qp::QueuePairId;
 
 /// Registered under its completion queue's id.
 pub(crate) trait Observer: Send + Sync {

@@ -5,10 +5,10 @@ use std::fmt;
 use rdma_sys::abi::{link_layer, port_flag, port_state};
 
 use super::Device;
-use crate::address::GidEntry;
-use crate::error::{Error, Result};
-use crate::mtu::PathMtu;
-use crate::util::readable;
+use crate::device::address::GidEntry;
+use crate::types::error::{Error, Result};
+use crate::types::mtu::PathMtu;
+use crate::types::util::readable;
 
 /// One of a device's ports. Each query asks the kernel afresh.
 ///

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rdma_providers::completion::Side;
 
-use crate::error::{Result, check_bounds};
-use crate::queue::pair::Pair;
-use crate::request::local::Piece;
-use crate::util::Sealed;
+use crate::datapath::pair::Pair;
+use crate::types::error::{Result, check_bounds};
+use crate::types::util::Sealed;
+use crate::work::request::local::Piece;
 
 /// Memory that can be [attached](crate::QueuePair::attach) to a queue pair:
 /// [`SharedBuffer`](crate::SharedBuffer), [`Exposed`](crate::Exposed) and

@@ -15,7 +15,7 @@ use zeroize::Zeroize;
 use super::pool::FreeList;
 use super::region::Region;
 use super::storage::Stored;
-use crate::error::{Refused, Result, check_bounds};
+use crate::types::error::{Refused, Result, check_bounds};
 
 /// Registered bytes that have one owner: you, or the queue that they are posted on.
 ///

@@ -4,6 +4,7 @@ mod attached;
 mod buffer;
 mod buffers;
 mod device;
+pub(crate) mod domain;
 mod exposed;
 mod lease;
 mod pool;

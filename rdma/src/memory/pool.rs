@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::Buffer;
 use super::buffer::Header;
 use super::region::Region;
-use crate::util::lock;
+use crate::types::util::lock;
 
 /// Equal buffers from one registration. They return here when dropped.
 ///

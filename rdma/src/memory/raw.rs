@@ -19,8 +19,8 @@ use rdma_sys::Pages;
 
 use super::storage::Storage;
 use super::{Buffer, Exposed, Registrar};
-use crate::error::{Error, Result};
-use crate::rights::Rights;
+use crate::types::error::{Error, Result};
+use crate::types::rights::Rights;
 
 /// An owner of bytes that stay where they are, such as another library's allocation.
 ///

@@ -8,9 +8,9 @@ use rdma_sys::{Errno, Object};
 
 use super::RemoteSlice;
 use super::storage::Storage;
-use crate::domain::ProtectionDomain;
-use crate::error::{Error, Result, check_range};
-use crate::rights::Rights;
+use crate::memory::domain::ProtectionDomain;
+use crate::types::error::{Error, Result, check_range};
+use crate::types::rights::Rights;
 
 const REGISTER: &str = "register memory";
 

@@ -9,8 +9,8 @@ use rdma_sys::page_size;
 use super::region::{Keys, Region};
 use super::storage::{Owner, Storage};
 use super::{Buffer, Pool};
-use crate::domain::ProtectionDomain;
-use crate::error::{Error, Refused, Result, check_bounds, check_range};
+use crate::memory::domain::ProtectionDomain;
+use crate::types::error::{Error, Refused, Result, check_bounds, check_range};
 
 /// A pool's buffers do not share cache lines.
 const POOL_ALIGNMENT: usize = 64;

@@ -8,9 +8,9 @@ use rdma_providers::work::Remote;
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::encoding::{Envelope, serde_by_encoding, write_text};
-use crate::error::{Error, Result, check_bounds};
-use crate::rights::{Granted, Rights};
+use crate::types::encoding::{Envelope, serde_by_encoding, write_text};
+use crate::types::error::{Error, Result, check_bounds};
+use crate::types::rights::{Granted, Rights};
 
 /// A range of a peer's memory that READ, WRITE or atomics can name, as its [`Rights`] allow.
 ///

@@ -11,8 +11,8 @@ use std::ptr::NonNull;
 use rdma_sys::{Errno, Pages, page_size};
 use zeroize::Zeroize;
 
-use crate::error::{Error, Result};
-use crate::util::Sealed;
+use crate::types::error::{Error, Result};
+use crate::types::util::Sealed;
 
 /// Keeps small buffers off each other's cache lines, and suits atomics.
 const SMALL_ALIGNMENT: usize = 64;

@@ -12,7 +12,7 @@
 //! so that any two releases can tell each other which they speak.
 
 use super::MAX_DATA;
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 const MAGIC: &[u8; 4] = b"TRDM";
 const VERSION: u8 = 1;

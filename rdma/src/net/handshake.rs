@@ -10,13 +10,13 @@ use std::time::Duration;
 use super::frame::{Frame, Greeting, malformed};
 use super::wire::{EXCHANGE, Wire};
 use super::{Bound, Established, Peer};
-use crate::address::LocalAddress;
 use crate::device::Device;
-use crate::error::{Error, Refused, Result};
-use crate::qp::{AnyQueuePair, Endpoint, Lifeline, QueuePair, Retries, Stage};
-use crate::state::{CanConnect, Receives, Reset};
-use crate::transport::Connected;
-use crate::util::Deadline;
+use crate::device::address::LocalAddress;
+use crate::types::error::{Error, Refused, Result};
+use crate::types::state::{CanConnect, Receives, Reset};
+use crate::types::transport::Connected;
+use crate::types::util::Deadline;
+use crate::verbs::qp::{AnyQueuePair, Endpoint, Lifeline, QueuePair, Retries, Stage};
 
 #[derive(Debug)]
 pub(crate) struct Handshake {

@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::handshake::at_either_end;
 use super::lobby::ACCEPT;
 use super::{Bound, Established, Handshake, Lobby, resolve};
-use crate::error::{Error, Result};
-use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Receives, Reset};
-use crate::transport::{Connected, Reliable};
-use crate::util::Deadline;
+use crate::types::error::{Error, Result};
+use crate::types::state::{CanConnect, Receives, Reset};
+use crate::types::transport::{Connected, Reliable};
+use crate::types::util::Deadline;
+use crate::verbs::qp::{QueuePair, Retries};
 
 /// A TCP port on which clients ask for connections. See the [module](super)'s example.
 ///

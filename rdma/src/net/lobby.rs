@@ -12,7 +12,7 @@ use socket2::SockRef;
 use super::frame::{Frame, malformed};
 use super::wire::Wire;
 use super::{DEFAULT_TIMEOUT, Handshake};
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 pub(crate) const ACCEPT: &str = "accept a client";
 

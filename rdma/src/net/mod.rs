@@ -69,9 +69,9 @@ pub(crate) use lobby::Lobby;
 pub use outgoing::{Outgoing, connect, connect_timeout};
 pub use peer::Peer;
 
-use crate::error::{Error, Refused, Result};
-use crate::qp::QueuePair;
-use crate::state::{Init, Reset, Rts, State};
+use crate::types::error::{Error, Refused, Result};
+use crate::types::state::{Init, Reset, Rts, State};
+use crate::verbs::qp::QueuePair;
 
 /// How many bytes of data a request, its answer or a rejection can carry.
 pub const MAX_DATA: usize = 1024;

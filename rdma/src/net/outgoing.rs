@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::handshake::at_either_end;
 use super::wire::Wire;
 use super::{Bound, DEFAULT_TIMEOUT, Established, Handshake, no_address, resolve};
-use crate::error::{Error, Result};
-use crate::qp::{QueuePair, Retries};
-use crate::state::{CanConnect, Receives, Reset};
-use crate::transport::{Connected, Reliable};
+use crate::types::error::{Error, Result};
+use crate::types::state::{CanConnect, Receives, Reset};
+use crate::types::transport::{Connected, Reliable};
+use crate::verbs::qp::{QueuePair, Retries};
 
 const CONNECT: &str = "connect to the server";
 

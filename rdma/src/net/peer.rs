@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::wire::Wire;
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// Who is at the other end of a connection, and whether they still are. Dropping it does nothing to
 /// the connection. See the [module](super)'s example.

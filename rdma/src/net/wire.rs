@@ -9,7 +9,7 @@ use socket2::{SockRef, TcpKeepalive};
 
 use super::MAX_DATA;
 use super::frame::{Decoded, Frame};
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 pub(crate) const EXCHANGE: &str = "exchange endpoints with the peer";
 

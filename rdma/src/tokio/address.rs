@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
 use super::unblock;
-use crate::error::Result;
 use crate::net;
+use crate::types::error::Result;
 
 /// A socket address in the forms that [`std::net::ToSocketAddrs`] takes: an address or a slice of
 /// them, `"host:port"`, or a host and a port as a tuple.

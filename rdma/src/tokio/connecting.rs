@@ -9,12 +9,12 @@ use tokio::net::TcpStream;
 use super::address::{ToSocketAddrs, resolve};
 use super::readiness::Readiness;
 use super::{Connection, Reactor, unblock};
-use crate::error::{Refused, Result};
 use crate::net::frame::{Frame, within_limit};
 use crate::net::{self, DEFAULT_TIMEOUT, Handshake, Peer};
-use crate::qp::{AnyQueuePair, QueuePair, Retries};
-use crate::state::{CanConnect, Receives, Reset};
-use crate::transport::{Connected, Reliable};
+use crate::types::error::{Refused, Result};
+use crate::types::state::{CanConnect, Receives, Reset};
+use crate::types::transport::{Connected, Reliable};
+use crate::verbs::qp::{AnyQueuePair, QueuePair, Retries};
 
 /// A connection and its peer, or an error that holds the queue pair in Reset.
 type Established<T, R> = Result<(Connection<T>, Peer), Refused<QueuePair<T, Reset, R>>>;

@@ -10,17 +10,19 @@ use tokio::task::JoinHandle;
 use super::hub::Hub;
 use super::route::{End, Route};
 use super::{InFlight, Message};
-use crate::completion::{Cause, Completion};
-use crate::error::{Error, Refused, Result};
 use crate::memory::{Attachable, Attached, Buffer, Buffers, RemoteSlice};
-use crate::qp::{QueuePair, QueuePairId};
-use crate::request::local::Local;
-use crate::request::plan::Signaled;
-use crate::request::{AtomicRequest, ReadRequest, Request, SendRequest, Source, WriteRequest};
-use crate::rights::{AllowsRead, AllowsWrite, WriteOnly};
-use crate::state::Rts;
-use crate::transport::{CanWrite, Connected, Rc, Reliable};
-use crate::util::lock;
+use crate::types::error::{Error, Refused, Result};
+use crate::types::rights::{AllowsRead, AllowsWrite, WriteOnly};
+use crate::types::state::Rts;
+use crate::types::transport::{CanWrite, Connected, Rc, Reliable};
+use crate::types::util::lock;
+use crate::verbs::qp::{QueuePair, QueuePairId};
+use crate::work::completion::{Cause, Completion};
+use crate::work::request::local::Local;
+use crate::work::request::plan::Signaled;
+use crate::work::request::{
+    AtomicRequest, ReadRequest, Request, SendRequest, Source, WriteRequest,
+};
 
 const POST: &str = "post the request";
 const RECEIVE: &str = "receive a message";

@@ -7,11 +7,11 @@ use tokio::sync::mpsc;
 use super::hub::Hub;
 use super::readiness::Readiness;
 use super::route::End;
-use crate::completion::Cause;
-use crate::cq::CompletionQueueId;
 use crate::device::Event;
-use crate::error::{Error, Result};
-use crate::util::lock;
+use crate::types::error::{Error, Result};
+use crate::types::util::lock;
+use crate::verbs::cq::CompletionQueueId;
+use crate::work::completion::Cause;
 
 /// How many completions it delivers before other tasks have a turn.
 const TURN: usize = 64;

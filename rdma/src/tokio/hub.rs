@@ -8,15 +8,15 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 
 use super::route::{End, Route};
-use crate::completion::{Cause, Completion};
-use crate::cq::{CompletionQueue, CompletionQueueHandle};
 use crate::device::{Context, Event, Observer};
 use crate::memory::Pool;
-use crate::qp::QueuePairId;
-use crate::request::PostError;
-use crate::srq::SharedReceiveQueue;
-use crate::transport::Rc;
-use crate::util::lock;
+use crate::types::transport::Rc;
+use crate::types::util::lock;
+use crate::verbs::cq::{CompletionQueue, CompletionQueueHandle};
+use crate::verbs::qp::QueuePairId;
+use crate::verbs::srq::SharedReceiveQueue;
+use crate::work::completion::{Cause, Completion};
+use crate::work::request::PostError;
 
 pub(super) struct Hub {
     pub queues: Mutex<Queues>,

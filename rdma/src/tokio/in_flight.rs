@@ -8,9 +8,9 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 
 use super::route::Route;
-use crate::completion::Completion;
-use crate::error::Refused;
 use crate::memory::Buffers;
+use crate::types::error::Refused;
+use crate::work::completion::Completion;
 
 /// A request that has been [started](super::Connection::start). Awaiting it gives what
 /// [`post`](super::Connection::post) gives; dropping it lets the request run to its end.

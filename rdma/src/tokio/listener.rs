@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Incoming;
 use super::address::{ToSocketAddrs, resolve};
 use super::readiness::Readiness;
-use crate::error::Result;
 use crate::net::Lobby;
+use crate::types::error::Result;
 
 /// The async form of [`net::Listener`](crate::net::Listener), with the same limits. See the [module](super)'s example.
 #[derive(Debug)]

@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 
-use crate::completion::{Completion, Kind};
 use crate::memory::Buffer;
+use crate::work::completion::{Completion, Kind};
 
 /// A SEND from the peer, or word of its WRITE with an immediate. It derefs to the bytes that were
 /// sent, and dropping it returns its buffer to the pool.

@@ -90,8 +90,8 @@ pub use reactor::Reactor;
 
 use self::readiness::Readiness;
 use crate::device::{Device, Event};
-use crate::error::Result;
-use crate::util::lock;
+use crate::types::error::Result;
+use crate::types::util::lock;
 
 /// Waits for the device's next [event](Event). Reactors act on events without taking them.
 ///

@@ -12,15 +12,15 @@ use super::hub::{Hub, Queues};
 use super::readiness::Readiness;
 use super::route::{Allowance, Route};
 use super::watcher;
-use crate::cq::{CompletionQueue, CompletionQueueHandle};
 use crate::device::Observer;
-use crate::error::{Error, Refused, Result, check_range};
 use crate::memory::Pool;
-use crate::qp::{AnyQueuePair, QueuePair};
-use crate::srq::SharedReceiveQueue;
-use crate::state::{CanSend, Receives};
-use crate::transport::{Connected, Rc};
-use crate::util::lock;
+use crate::types::error::{Error, Refused, Result, check_range};
+use crate::types::state::{CanSend, Receives};
+use crate::types::transport::{Connected, Rc};
+use crate::types::util::lock;
+use crate::verbs::cq::{CompletionQueue, CompletionQueueHandle};
+use crate::verbs::qp::{AnyQueuePair, QueuePair};
+use crate::verbs::srq::SharedReceiveQueue;
 
 const ADOPT: &str = "give the queue pair to the reactor";
 

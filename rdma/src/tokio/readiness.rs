@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Readiness<F: AsRawFd = OwnedFd>(AsyncFd<F>);

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
 
-use crate::completion::{Cause, Completion};
 use crate::device::Event;
-use crate::error::Error;
-use crate::qp::{AbortHandle, Lifeline};
-use crate::request::PostErrorKind;
-use crate::util::lock;
+use crate::types::error::Error;
+use crate::types::util::lock;
+use crate::verbs::qp::{AbortHandle, Lifeline};
+use crate::work::completion::{Cause, Completion};
+use crate::work::request::PostErrorKind;
 
 /// Why a connection is over.
 #[derive(Clone, Copy, Debug)]

@@ -12,8 +12,8 @@ use super::connection::Shared;
 use super::readiness::Readiness;
 use super::route::{Allowance, End, Route};
 use crate::memory::Pool;
-use crate::transport::Connected;
-use crate::util::lock;
+use crate::types::transport::Connected;
+use crate::types::util::lock;
 
 /// How long packets that the peer sent before it hung up have to arrive. They take another path.
 const LAST_PACKETS: Duration = Duration::from_secs(1);

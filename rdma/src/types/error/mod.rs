@@ -1,0 +1,491 @@
+//! Errors of the control path. Each names the operation, the cause and, if there is one, the remedy.
+
+mod checks;
+mod refused;
+
+use std::fmt;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rdma_providers::Error as ProviderError;
+use rdma_sys::Errno;
+
+pub(crate) use self::checks::{check_bounds, check_count, check_range};
+pub use self::refused::Refused;
+use crate::types::mtu::PathMtu;
+use crate::verbs::qp::Stage;
+use crate::work::completion::{Cause, Failure};
+use crate::work::request::{PostError, PostErrorKind};
+
+/// A `Result` whose error is [`Error`] unless another is given.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a device, a queue or memory could not be opened, created or changed.
+///
+/// The message is written for the person who runs the program:
+///
+/// ```
+/// let error = rdma::Device::open("sim:mlx5")?.port(9).unwrap_err();
+/// assert!(matches!(error, rdma::Error::NoSuchPort { .. }));
+/// println!("{error}");
+/// # Ok::<(), rdma::Error>(())
+/// ```
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No device has this name.
+    #[error("there is no RDMA device named {name:?}: {}", device_choices(.available))]
+    #[non_exhaustive]
+    UnknownDevice {
+        /// The name asked for.
+        name: String,
+        /// The machine's devices.
+        available: Vec<String>,
+    },
+    /// The device exists but cannot be opened.
+    #[error("cannot open RDMA device {name:?}: {reason}")]
+    #[non_exhaustive]
+    DeviceUnavailable {
+        /// The name asked for.
+        name: String,
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// The device was unplugged or has failed for good.
+    #[error(
+        "cannot {operation}: the device was removed or has failed (open it again when it is back)"
+    )]
+    #[non_exhaustive]
+    DeviceGone {
+        /// What was being done.
+        operation: &'static str,
+    },
+    /// The device has no port of this number.
+    #[error("the device has no port {port} (its ports are numbered 1 to {count})")]
+    #[non_exhaustive]
+    NoSuchPort {
+        /// The number asked for.
+        port: u8,
+        /// How many there are.
+        count: u8,
+    },
+    /// The port cannot carry traffic.
+    #[error(
+        "port {port} is down (bring its link up; on InfiniBand, a subnet manager must be running too)"
+    )]
+    #[non_exhaustive]
+    PortDown {
+        /// Its number.
+        port: u8,
+    },
+    /// The port's GID table lacks the entry that is needed.
+    #[error("port {port} has no usable GID: {reason}")]
+    #[non_exhaustive]
+    NoAddress {
+        /// Its number.
+        port: u8,
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// The peer's address cannot be reached from the local one.
+    #[error("cannot reach the peer: {reason}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// A path MTU is more than the port carries.
+    #[error(
+        "a path MTU of {asked} is above the port's active MTU of {active} \
+         (use {active}, or raise the link's MTU to {})", .asked.link_mtu_needed()
+    )]
+    #[non_exhaustive]
+    MtuAbovePort {
+        /// The MTU asked for.
+        asked: PathMtu,
+        /// The port's.
+        active: PathMtu,
+    },
+    /// One end insists on an MTU that the other cannot use.
+    #[error(
+        "the two ends disagree on the path MTU: {local} here and {peer} at the peer \
+         (fix the same MTU at both ends, or let both negotiate)"
+    )]
+    #[non_exhaustive]
+    MtuMismatch {
+        /// This end's.
+        local: PathMtu,
+        /// The peer's.
+        peer: PathMtu,
+    },
+    /// Pinning the memory would pass the process's locked-memory limit.
+    #[error(
+        "cannot {operation}: pinning {} would pass the locked-memory limit of {}, which counts \
+         every queue and buffer, and exposed buffers twice (raise it with ulimit -l)", Bytes(*.bytes), Bytes(*.limit)
+    )]
+    #[non_exhaustive]
+    LockedMemory {
+        /// What was being done.
+        operation: &'static str,
+        /// How much it needed.
+        bytes: u64,
+        /// The limit.
+        limit: u64,
+    },
+    /// A number is outside what the device or the protocol allows.
+    #[error("{what} of {asked} is out of range (use {least} to {most})")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// What the number is.
+        what: &'static str,
+        /// The value asked for.
+        asked: u64,
+        /// The smallest allowed.
+        least: u64,
+        /// The largest allowed.
+        most: u64,
+    },
+    /// A range does not lie within its memory.
+    #[error("{length} bytes at offset {offset} do not fit in {size} bytes")]
+    #[non_exhaustive]
+    OutOfBounds {
+        /// Where the range starts.
+        offset: u64,
+        /// Its length.
+        length: u64,
+        /// The memory's length.
+        size: u64,
+    },
+    /// A completion queue could overflow if it served one more queue.
+    #[error(
+        "the queue pair needs room for {needed} completions, but the completion queue has {free} \
+         of {capacity} left (make it larger, or the queues shallower; `overcommit` skips this check)"
+    )]
+    #[non_exhaustive]
+    CompletionQueueTooSmall {
+        /// The entries that the queue pair could fill.
+        needed: usize,
+        /// Those not yet promised to others.
+        free: usize,
+        /// The completion queue's size.
+        capacity: usize,
+    },
+    /// The queue pair has failed, and stays so until it is reset.
+    #[error(
+        "cannot {operation}: the queue pair has failed, and must be reset or replaced: {cause}"
+    )]
+    #[non_exhaustive]
+    QueuePairFailed {
+        /// What was being done.
+        operation: &'static str,
+        /// The first failure.
+        cause: Cause,
+    },
+    /// A state-erased queue pair is in another state than the operation needs.
+    #[error("cannot {operation}: the queue pair is in {actual}")]
+    #[non_exhaustive]
+    WrongState {
+        /// What was being done.
+        operation: &'static str,
+        /// Its state.
+        actual: Stage,
+    },
+    /// Something is still in use.
+    #[error("cannot {operation}: {reason}")]
+    #[non_exhaustive]
+    InUse {
+        /// What was being done.
+        operation: &'static str,
+        /// What uses it, and the remedy.
+        reason: &'static str,
+    },
+    /// The device lacks a feature.
+    #[error("cannot {operation}: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What was being done.
+        operation: &'static str,
+        /// What is lacking.
+        reason: String,
+    },
+    /// The arguments make no sense, alone or together.
+    #[error("cannot {operation}: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// What was being done.
+        operation: &'static str,
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// Bytes or text do not encode what they should.
+    #[error("cannot decode {what}: {reason}")]
+    #[non_exhaustive]
+    Malformed {
+        /// What was expected.
+        what: &'static str,
+        /// What is wrong.
+        reason: String,
+    },
+    /// The peer's machine answered, but nothing listens at that port.
+    #[error("nothing listens at {address} (start the server first, and check the port)")]
+    #[non_exhaustive]
+    NoListener {
+        /// Where the connection was tried.
+        address: SocketAddr,
+    },
+    /// The peer turned the connection down.
+    #[error("the peer rejected the connection{}", quoted(.reason))]
+    #[non_exhaustive]
+    Rejected {
+        /// The peer's own words.
+        reason: String,
+        /// The same as bytes. Through [`cm`](crate::cm) they need not be text, and come padded with
+        /// zeros.
+        data: Vec<u8>,
+    },
+    /// The peer did not do its part in time.
+    #[error(
+        "cannot {operation}: no answer within {timeout:?} (check that the peer is running and \
+         reachable, or allow more time)"
+    )]
+    #[non_exhaustive]
+    TimedOut {
+        /// What was being done.
+        operation: &'static str,
+        /// The time that was allowed.
+        timeout: Duration,
+    },
+    /// The two ends have no version of the connection protocol in common.
+    #[error(
+        "the peer speaks version {peer} of the connection protocol, and this program speaks \
+         version {local} (upgrade typed-rdma at the older end)"
+    )]
+    #[non_exhaustive]
+    ProtocolVersion {
+        /// This end's.
+        local: u8,
+        /// The peer's.
+        peer: u8,
+    },
+    /// There is more user data than a connection request, its answer or a rejection can carry.
+    #[error(
+        "{length} bytes of private data are above the limit of {limit} (send the rest as a \
+         message once connected)"
+    )]
+    #[non_exhaustive]
+    DataTooLong {
+        /// The data's length.
+        length: usize,
+        /// The most that fits.
+        limit: usize,
+    },
+    /// The peer closed the connection, or its process ended.
+    #[error("cannot {operation}: the peer has closed the connection")]
+    #[non_exhaustive]
+    Disconnected {
+        /// What was being done.
+        operation: &'static str,
+    },
+    /// An async connection was ended because it held too many of a shared receive queue's buffers.
+    #[error(
+        "the connection was ended with more than {limit} messages unread (read them sooner, let \
+         the peer send fewer unanswered, or raise the reactor's `max_unread`)"
+    )]
+    #[non_exhaustive]
+    TooManyUnread {
+        /// The most that it was allowed.
+        limit: usize,
+    },
+    /// A queue refused a request; see [`PostError`].
+    #[error("cannot post the request: {kind}")]
+    #[non_exhaustive]
+    NotPosted {
+        /// Why.
+        kind: PostErrorKind,
+    },
+    /// A request was accepted, and its completion says that it failed.
+    #[error("the request failed: {failure}")]
+    #[non_exhaustive]
+    RequestFailed {
+        /// Why.
+        failure: Failure,
+    },
+    /// The kernel refused, for a reason that none of the other variants covers.
+    #[error("cannot {operation}: {error}{}", hint(.error))]
+    #[non_exhaustive]
+    System {
+        /// What was being done.
+        operation: &'static str,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+}
+
+/// Drops the request's buffers.
+impl From<PostError> for Error {
+    fn from(error: PostError) -> Self {
+        Self::NotPosted { kind: error.kind() }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::RequestFailed { failure }
+    }
+}
+
+/// The `io::Error` holds this one, and has the kind that a socket would give.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::NoListener { .. } | Error::Rejected { .. } => io::ErrorKind::ConnectionRefused,
+            Error::Disconnected { .. } => io::ErrorKind::ConnectionReset,
+            Error::TimedOut { .. } => io::ErrorKind::TimedOut,
+            Error::System { error, .. } => error.kind(),
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+fn device_choices(available: &[String]) -> String {
+    let software = "a software device: sim:mlx5, sim:mlx4 or sim:hns";
+    match available {
+        [] => format!("this machine has none (use {software})"),
+        names => format!("use one of {}, or {software}", names.join(", ")),
+    }
+}
+
+fn quoted(reason: &str) -> String {
+    match reason {
+        "" => ", and gave no reason".to_owned(),
+        _ => format!(": {reason:?}"),
+    }
+}
+
+fn hint(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EINVAL) => {
+            " (the driver refused a value that is within the limits it reports; dmesg may name it)"
+        }
+        Some(libc::ENOMEM | libc::ENOSPC) => {
+            " (the device, its cgroup or the machine is out of resources; free some and try again)"
+        }
+        Some(libc::EMFILE) => " (raise the limit on open files with ulimit -n)",
+        Some(libc::EFAULT) => " (the memory must be mapped, writable and allowed to be pinned)",
+        Some(libc::EPERM | libc::EACCES) => " (the process lacks a privilege that this needs)",
+        _ => "",
+    }
+}
+
+impl Error {
+    pub(crate) fn invalid(operation: &'static str, reason: impl Into<String>) -> Self {
+        Self::Invalid {
+            operation,
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn unavailable(name: &str, reason: impl fmt::Display) -> Self {
+        Self::DeviceUnavailable {
+            name: name.to_owned(),
+            reason: reason.to_string(),
+        }
+    }
+
+    pub(crate) fn malformed(what: &'static str, reason: impl Into<String>) -> Self {
+        Self::Malformed {
+            what,
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn rejected(data: Vec<u8>) -> Self {
+        let reason = String::from_utf8_lossy(&data);
+        let reason = reason.trim_end_matches('\0').to_owned();
+        Self::Rejected { reason, data }
+    }
+
+    pub(crate) fn system(operation: &'static str, error: impl Into<io::Error>) -> Self {
+        Self::System {
+            operation,
+            error: error.into(),
+        }
+    }
+
+    /// Explains a refused uverbs command.
+    pub(crate) fn kernel(operation: &'static str, errno: Errno) -> Self {
+        match errno {
+            Errno::EIO => Self::DeviceGone { operation },
+            Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT => Self::Unsupported {
+                operation,
+                reason: "this device's kernel driver does not support it".to_owned(),
+            },
+            Errno::ETIMEDOUT | Errno::EHOSTUNREACH | Errno::ENETUNREACH => Self::Unreachable {
+                reason: format!(
+                    "{errno} while trying to {operation} (check that its address answers ping \
+                     from this port's interface)"
+                ),
+            },
+            _ => Self::system(operation, errno),
+        }
+    }
+
+    /// Explains a refused command that pins `bytes`, under a locked-memory limit if there is one.
+    pub(crate) fn pinning(
+        operation: &'static str,
+        errno: Errno,
+        bytes: usize,
+        limit: Option<u64>,
+    ) -> Self {
+        match (errno, limit) {
+            (Errno::ENOMEM, Some(limit)) | (Errno::EPERM, Some(limit @ 0)) => Self::LockedMemory {
+                operation,
+                bytes: bytes as u64,
+                limit,
+            },
+            _ => Self::kernel(operation, errno),
+        }
+    }
+
+    pub(crate) fn provider(
+        operation: &'static str,
+        error: ProviderError,
+        locked_limit: Option<u64>,
+    ) -> Self {
+        match error {
+            ProviderError::Kernel(errno) => Self::kernel(operation, errno),
+            ProviderError::Pinning { errno, bytes } => {
+                Self::pinning(operation, errno, bytes, locked_limit)
+            }
+            ProviderError::Limit { what, asked, limit } => Self::OutOfRange {
+                what,
+                asked,
+                least: 0,
+                most: limit,
+            },
+            ProviderError::Unreachable(reason) => Self::Unreachable { reason },
+            ProviderError::Unsupported(_) | ProviderError::Unexpected(_) => Self::Unsupported {
+                operation,
+                reason: error.to_string(),
+            },
+        }
+    }
+}
+
+/// A size in the largest unit that divides it.
+struct Bytes(u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        match units
+            .iter()
+            .find(|(shift, _)| self.0 > 0 && self.0.trailing_zeros() >= *shift)
+        {
+            Some((shift, unit)) => write!(f, "{} {unit}", self.0 >> shift),
+            None => write!(f, "{} bytes", self.0),
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Completion queues.
+
+mod arrival;
+mod consumer;
+mod in_full;
+mod message;
+#[cfg(all(test, loom))]
+mod model;
+mod table;
+mod wait;
+
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+
+use rdma_providers::driver::CompletionSpec;
+use rdma_sys::{EventFile, Object, Waker};
+use typed_builder::TypedBuilder;
+
+use crate::datapath::inbox::Inbox;
+use crate::device::{Context, Device};
+use crate::types::error::{Error, Result, check_count, check_range};
+use crate::types::util::next_id;
+use crate::verbs::qp::default_by_builder;
+use crate::work::completion::Completion;
+use consumer::Consumer;
+
+/// Where the completions of any number of queue pairs arrive, and their buffers come back.
+///
+/// Polling takes `&mut self` and no lock. The queue pairs may be on other threads.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let device = rdma::Device::open("sim:mlx5")?;
+/// let mut cq = device.completion_queue(256)?;
+/// for completion in cq.poll() {
+///     println!("request {}: {:?}", completion.token(), completion.outcome());
+/// }
+/// assert!(cq.wait(Duration::from_millis(1))?.is_none());
+/// # Ok::<(), rdma::Error>(())
+/// ```
+#[doc(alias = "ibv_cq")]
+pub struct CompletionQueue {
+    consumer: Consumer,
+    handle: CompletionQueueHandle,
+}
+
+/// Names a [`CompletionQueue`] when creating queue pairs, while another thread polls it.
+#[derive(Clone)]
+pub struct CompletionQueueHandle(pub(crate) Arc<Shared>);
+
+/// Identifies a completion queue in [events](crate::Event). Never reused in a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CompletionQueueId(pub(crate) u64);
+
+pub(crate) struct Shared {
+    pub id: u64,
+    pub inbox: Inbox,
+    pub object: Arc<Object>,
+    channel: EventFile,
+    pub context: Arc<Context>,
+}
+
+/// The rarer settings of a [`CompletionQueue`].
+///
+/// Its builder has these setters, all optional:
+///
+/// - `vector(u32)`: which of the device's interrupts wakes its waiter. The default is 0.
+/// - `exact_size(bool)`: on mlx4, uses the ring's spare entry too, so that 256 entries cost 256 and
+///   not 512. The kernel keeps that entry for resizing, which this library never does. That no card
+///   needs it otherwise rests on the driver's history and comments, and has not been tried on
+///   hardware.
+/// - `wide_entries(bool)`: on mlx5, uses 128-byte CQEs, which hold payloads of up to 64 bytes
+///   instead of 32.
+///
+/// ```
+/// let options = rdma::CompletionOptions::builder().exact_size(true).build();
+/// let cq = rdma::Device::open("sim:mlx4")?.completion_queue_with(256, options)?;
+/// assert_eq!(cq.capacity(), 256);
+/// # Ok::<(), rdma::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
+#[non_exhaustive]
+pub struct CompletionOptions {
+    #[builder(default)]
+    vector: u32,
+    #[builder(default)]
+    exact_size: bool,
+    #[builder(default)]
+    wide_entries: bool,
+}
+
+default_by_builder!(CompletionOptions);
+
+impl Device {
+    /// Creates a completion queue with room for at least `entries` completions: the sum of the
+    /// depths of the queues that will use it.
+    ///
+    /// # Errors
+    /// `entries` is 0 or above the device's limit, or its ring would pass the locked-memory limit.
+    #[doc(alias = "ibv_create_cq")]
+    pub fn completion_queue(&self, entries: usize) -> Result<CompletionQueue> {
+        self.completion_queue_with(entries, CompletionOptions::default())
+    }
+
+    /// As [`completion_queue`](Self::completion_queue), with more settings.
+    ///
+    /// # Errors
+    /// Also if the device has no such vector.
+    pub fn completion_queue_with(
+        &self,
+        entries: usize,
+        options: CompletionOptions,
+    ) -> Result<CompletionQueue> {
+        let operation = "create a completion queue";
+        let context = self.context();
+        let CompletionOptions {
+            vector,
+            exact_size,
+            wide_entries,
+        } = options;
+        let entries = check_count(
+            "a completion queue size",
+            entries,
+            context.attributes.max_completion_entries,
+        )?;
+        check_range(
+            "a completion vector",
+            vector,
+            0,
+            context.attributes.completion_vectors.max(1) - 1,
+        )?;
+        let channel = context
+            .verbs()
+            .create_comp_channel()
+            .map_err(|errno| Error::kernel(operation, errno))?;
+        let waker = Waker::new(channel.as_fd()).map_err(|errno| Error::system(operation, errno))?;
+        let id = next_id();
+        let spec = CompletionSpec {
+            id,
+            entries,
+            channel: channel.as_raw_fd(),
+            vector,
+            exact_size,
+            wide_entries,
+        };
+        let new = context
+            .driver
+            .create_completion_queue(&spec)
+            .map_err(|error| context.explain(operation, error))?;
+        let inbox = Inbox::new(new.probe, waker, new.capacity);
+        let shared = Arc::new(Shared {
+            id,
+            inbox,
+            object: Arc::new(new.object),
+            channel,
+            context: context.clone(),
+        });
+        context.completion_queues.insert(id, &shared);
+        context.check_present(operation)?;
+        Ok(CompletionQueue {
+            consumer: Consumer::new(new.ring, shared.clone()),
+            handle: CompletionQueueHandle(shared),
+        })
+    }
+}
+
+impl CompletionQueue {
+    /// Takes the next completion, if there is one. It never waits.
+    #[doc(alias = "ibv_poll_cq")]
+    #[inline(always)]
+    pub fn poll_one(&mut self) -> Option<Completion> {
+        self.consumer.poll_one()
+    }
+
+    /// Takes completions until there is none. Those that it does not reach stay in the queue.
+    ///
+    /// `for_each` and `fold` take fewer instructions for each than a `for` loop does.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Completions<'_> {
+        Completions {
+            queue: self,
+            left: None,
+        }
+    }
+
+    /// As [`poll`](Self::poll), but it ends after `most`, so that a busy queue cannot keep the caller.
+    #[inline(always)]
+    pub fn poll_up_to(&mut self, most: usize) -> Completions<'_> {
+        Completions {
+            queue: self,
+            left: Some(most),
+        }
+    }
+
+    /// How many completions it holds; at least the number asked for.
+    pub fn capacity(&self) -> usize {
+        self.handle.0.inbox.capacity as usize
+    }
+
+    /// What events call it.
+    pub fn id(&self) -> CompletionQueueId {
+        CompletionQueueId(self.handle.0.id)
+    }
+
+    /// A handle for creating queue pairs on other threads.
+    pub fn handle(&self) -> CompletionQueueHandle {
+        self.handle.clone()
+    }
+}
+
+/// The iterator of [`CompletionQueue::poll`].
+#[derive(Debug)]
+#[must_use = "it takes no completion until it is iterated"]
+pub struct Completions<'q> {
+    queue: &'q mut CompletionQueue,
+    left: Option<usize>,
+}
+
+impl Iterator for Completions<'_> {
+    type Item = Completion;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Completion> {
+        if self.left == Some(0) {
+            return None;
+        }
+        let completion = self.queue.poll_one()?;
+        self.left = self.left.map(|left| left - 1);
+        Some(completion)
+    }
+
+    #[inline(always)]
+    fn fold<A, F: FnMut(A, Completion) -> A>(self, total: A, add: F) -> A {
+        self.queue
+            .consumer
+            .fold(self.left.unwrap_or(usize::MAX), total, add)
+    }
+
+    #[inline(always)]
+    fn for_each<F: FnMut(Completion)>(self, mut take: F) {
+        self.fold(
+            (),
+            #[inline(always)]
+            |(), completion| take(completion),
+        );
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.context.verbs().in_owner_process() {
+            self.context.completion_queues.remove(self.id);
+        }
+    }
+}
+
+impl AsRef<CompletionQueueHandle> for CompletionQueue {
+    fn as_ref(&self) -> &CompletionQueueHandle {
+        &self.handle
+    }
+}
+
+impl AsRef<Self> for CompletionQueueHandle {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionQueue")
+            .field("id", &self.id())
+            .field("capacity", &self.capacity())
+            .finish()
+    }
+}
+
+impl fmt::Debug for CompletionQueueHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CompletionQueueHandle")
+            .field(&self.0.id)
+            .finish()
+    }
+}

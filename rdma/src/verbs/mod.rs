@@ -1,0 +1,5 @@
+//! The typed API of completion queues, queue pairs and shared receive queues.
+
+pub(crate) mod cq;
+pub(crate) mod qp;
+pub(crate) mod srq;

@@ -1,0 +1,133 @@
+//! The sizes and tuning of queues.
+
+use std::time::Duration;
+
+use rdma_providers::driver::RecvSize;
+use rdma_providers::work::MAX_SEGMENTS;
+use typed_builder::TypedBuilder;
+
+use crate::types::error::{Result, check_count};
+
+/// That of rdma-core's examples.
+pub(super) const DEFAULT_Q_KEY: u32 = 0x1111_1111;
+
+/// The size of a send queue.
+///
+/// Its builder has these setters, all optional:
+///
+/// - `depth(usize)`: how many requests can be outstanding. The default is 64.
+/// - `segments(usize)`: how many segments a request can have. The default is 1.
+/// - `inline(usize)`: how many bytes a request can carry inline. The default is 32, which every
+///   device takes.
+///
+/// ```
+/// let caps = rdma::SendCaps::builder().depth(256).segments(2).build();
+/// ```
+#[doc(alias = "ibv_qp_cap")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
+#[non_exhaustive]
+pub struct SendCaps {
+    #[builder(default = 64)]
+    pub(crate) depth: usize,
+    #[builder(default = 1)]
+    pub(crate) segments: usize,
+    #[builder(default = 32)]
+    pub(crate) inline: usize,
+}
+
+/// The size of a receive queue, shared or not.
+///
+/// Its builder has these setters, all optional:
+///
+/// - `depth(usize)`: how many receives can be outstanding. The default is 64.
+/// - `segments(usize)`: how many segments a receive can have. The default is 1.
+///
+/// ```
+/// let caps = rdma::RecvCaps::builder().depth(256).build();
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
+#[non_exhaustive]
+pub struct RecvCaps {
+    #[builder(default = 64)]
+    pub(crate) depth: usize,
+    #[builder(default = 1)]
+    pub(crate) segments: usize,
+}
+
+impl RecvCaps {
+    /// The size to create, which on UD has a segment for each datagram's prefix.
+    pub(crate) fn checked(
+        self,
+        is_datagram: bool,
+        max_depth: usize,
+        max_segments: usize,
+    ) -> Result<RecvSize> {
+        let hidden = usize::from(is_datagram);
+        let most = max_segments.min(MAX_SEGMENTS).saturating_sub(hidden);
+        Ok(RecvSize {
+            depth: check_count("a receive queue depth", self.depth, max_depth)?,
+            segments: check_count("a receive segment count", self.segments, most)? + hidden as u32,
+        })
+    }
+}
+
+/// How long a reliable connection keeps trying before a request fails.
+///
+/// Devices know only certain durations, so each is rounded up to the next of those.
+///
+/// Its builder has these setters, all optional:
+///
+/// - `ack_timeout(Duration)`: how long to wait for an acknowledgement: 4.096 µs times a power of
+///   two, up to 8,796 s. The default is 268 ms.
+/// - `retries(u8)`: how often to send again after that, up to 7, which is the default.
+/// - `rnr_retries(Option<u8>)`: how often to send again when the peer has no receive posted: up to
+///   6, which is the default, or `None` for ever.
+/// - `rnr_delay(Duration)`: how long the *peer* is told to wait when this end has no receive
+///   posted: 10 µs to 655 ms. The default is 41 ms.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let patient = rdma::Retries::builder().ack_timeout(Duration::from_secs(2)).rnr_retries(None).build();
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
+#[non_exhaustive]
+pub struct Retries {
+    #[builder(default = Duration::from_millis(268))]
+    pub(crate) ack_timeout: Duration,
+    #[builder(default = 7)]
+    pub(crate) retries: u8,
+    #[builder(default = Some(6))]
+    pub(crate) rnr_retries: Option<u8>,
+    #[builder(default = DEFAULT_RNR_DELAY)]
+    pub(crate) rnr_delay: Duration,
+}
+
+pub(crate) const DEFAULT_RNR_DELAY: Duration = Duration::from_micros(40_960);
+
+/// Which small payloads the device may leave in its rings for the CPU to copy while polling, which
+/// saves it a trip across PCIe. Devices that cannot do so ignore this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InlineScatter {
+    /// None. Needed to receive into [`DeviceMemory`](crate::DeviceMemory).
+    Off,
+    /// Those of receives on a connection.
+    #[default]
+    Receives,
+    /// Also the results of READs and atomics, which are then always signalled.
+    ReceivesAndReads,
+}
+
+macro_rules! default_by_builder {
+    ($($name:ident),*) => {$(
+        impl Default for $name {
+            fn default() -> Self {
+                Self::builder().build()
+            }
+        }
+    )*};
+}
+pub(crate) use default_by_builder;
+
+default_by_builder!(SendCaps, RecvCaps, Retries);

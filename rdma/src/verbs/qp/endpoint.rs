@@ -1,0 +1,262 @@
+//! What one queue pair must know of another.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use rdma_providers::driver::Transport as Kind;
+use zerocopy::big_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::caps::DEFAULT_Q_KEY;
+use crate::device::address::{Gid, PortAddress};
+use crate::types::encoding::{Envelope, serde_by_encoding, write_text};
+use crate::types::error::{Error, Result, check_range};
+use crate::types::mtu::{Mtu, Negotiated, PathMtu};
+use crate::types::transport::{Datagram, Reliable, Transport, name_of};
+
+pub(super) const MAX_PSN: u32 = (1 << 24) - 1;
+const MAX_NUMBER: u32 = (1 << 24) - 1;
+
+/// What a peer needs in order to reach a queue pair: its port, its number, its first PSN, and the
+/// MTU and read depth that it offers. Exchange endpoints by any means, as bytes or as text.
+///
+/// ```
+/// use rdma::mtu::PathMtu;
+/// use rdma::transport::Rc;
+/// use rdma::{Endpoint, PortAddress};
+///
+/// // A peer that is written in C.
+/// let port = PortAddress::new(0, Some("10.0.0.7".parse()?));
+/// let peer = Endpoint::<Rc>::from_parts(port, 0x11, 0x5a5a5a, PathMtu::Mtu1024)?;
+/// assert_eq!(peer.to_string().parse::<Endpoint<Rc>>()?, peer);
+/// # Ok::<(), rdma::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Endpoint<T: Transport, M: Mtu = Negotiated> {
+    pub(crate) description: Description,
+    marker: PhantomData<(T, M)>,
+}
+
+/// An [`Endpoint`] without its types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Description {
+    pub address: PortAddress,
+    pub number: u32,
+    pub psn: u32,
+    pub mtu: PathMtu,
+    /// It will use this MTU, whatever its peer offers.
+    pub mtu_is_fixed: bool,
+    pub read_depth: u8,
+    pub q_key: u32,
+}
+
+const ENVELOPE: Envelope = Envelope {
+    what: "an endpoint",
+    tag: *b"ep",
+    version: 1,
+};
+/// A transport's code is its place here.
+const TRANSPORTS: [Kind; 3] = [Kind::Rc, Kind::Uc, Kind::Ud];
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Body {
+    transport: u8,
+    mtu: u8,
+    mtu_is_fixed: u8,
+    read_depth: u8,
+    number: U32,
+    psn: U32,
+    q_key: U32,
+    lid: U16,
+    gid: [u8; 16],
+}
+
+pub(crate) fn check_number(number: u32) -> Result<()> {
+    check_range("a queue-pair number", number, 1, MAX_NUMBER)
+}
+
+impl Description {
+    /// The MTU of a connection to this endpoint. Both ends come to the same answer.
+    pub fn agree_on_mtu(&self, local: PathMtu, local_is_fixed: bool) -> Result<PathMtu> {
+        let smaller = local.min(self.mtu);
+        if local_is_fixed && smaller != local || self.mtu_is_fixed && smaller != self.mtu {
+            return Err(Error::MtuMismatch {
+                local,
+                peer: self.mtu,
+            });
+        }
+        Ok(smaller)
+    }
+}
+
+impl<T: Transport, M: Mtu> Endpoint<T, M> {
+    pub(super) fn of(description: Description) -> Self {
+        Self {
+            description,
+            marker: PhantomData,
+        }
+    }
+
+    fn checked(description: Description) -> Result<Self> {
+        check_number(description.number)?;
+        check_range("a PSN", description.psn, 0, MAX_PSN)?;
+        if let Some(fixed) = M::FIXED {
+            description.agree_on_mtu(fixed, true)?;
+        }
+        Ok(Self::of(description))
+    }
+
+    /// Describes a peer that does not use this library. It does not negotiate, so `mtu` is the one
+    /// that it uses. It is taken to serve one READ at a time, and to have the default Q_Key.
+    ///
+    /// # Errors
+    /// The number or the PSN has more than 24 bits, or `mtu` is not the one that `M` fixes.
+    pub fn from_parts(address: PortAddress, number: u32, psn: u32, mtu: PathMtu) -> Result<Self> {
+        Self::checked(Description {
+            address,
+            number,
+            psn,
+            mtu,
+            mtu_is_fixed: true,
+            read_depth: 1,
+            q_key: DEFAULT_Q_KEY,
+        })
+    }
+
+    /// Says how many READs and atomics the peer serves at once.
+    #[must_use]
+    pub fn with_read_depth(mut self, read_depth: u8) -> Self
+    where
+        T: Reliable,
+    {
+        self.description.read_depth = read_depth;
+        self
+    }
+
+    /// Says which Q_Key the peer accepts.
+    #[must_use]
+    pub fn with_q_key(mut self, q_key: u32) -> Self
+    where
+        T: Datagram,
+    {
+        self.description.q_key = q_key;
+        self
+    }
+
+    /// Its port.
+    pub fn address(&self) -> PortAddress {
+        self.description.address
+    }
+
+    /// Its queue-pair number.
+    pub fn number(&self) -> u32 {
+        self.description.number
+    }
+
+    /// The first packet sequence number that it sends.
+    pub fn psn(&self) -> u32 {
+        self.description.psn
+    }
+
+    /// The path MTU that it offers, or requires.
+    pub fn mtu(&self) -> PathMtu {
+        self.description.mtu
+    }
+
+    /// How many READs and atomics it serves at once.
+    pub fn read_depth(&self) -> u8
+    where
+        T: Reliable,
+    {
+        self.description.read_depth
+    }
+
+    /// The Q_Key that datagrams to it must carry.
+    pub fn q_key(&self) -> u32
+    where
+        T: Datagram,
+    {
+        self.description.q_key
+    }
+
+    /// A versioned encoding, which every later release reads. `to_string` gives it as text.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let Description {
+            address,
+            number,
+            psn,
+            mtu,
+            mtu_is_fixed,
+            read_depth,
+            q_key,
+        } = self.description;
+        let body = Body {
+            transport: TRANSPORTS
+                .iter()
+                .take_while(|kind| **kind != T::KIND)
+                .count() as u8,
+            mtu: mtu.code(),
+            mtu_is_fixed: mtu_is_fixed.into(),
+            read_depth,
+            number: number.into(),
+            psn: psn.into(),
+            q_key: q_key.into(),
+            lid: address.lid().into(),
+            gid: address.gid().map_or([0; 16], Gid::to_bytes),
+        };
+        ENVELOPE.seal(body.as_bytes())
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    ///
+    /// # Errors
+    /// The bytes are not an endpoint, it is of another transport, or it cannot use the MTU that `M`
+    /// fixes.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let body: Body = ENVELOPE.open(bytes)?;
+        let transport = TRANSPORTS.get(usize::from(body.transport)).copied();
+        if transport != Some(T::KIND) {
+            let (theirs, ours) = (transport.map_or("unknown", name_of), name_of(T::KIND));
+            return Err(ENVELOPE.malformed(format!(
+                "the peer's transport is {theirs}, and this end's is {ours} (use the same at both)"
+            )));
+        }
+        let mtu = PathMtu::from_code(body.mtu).filter(|_| body.mtu_is_fixed <= 1);
+        Self::checked(Description {
+            address: PortAddress::new(body.lid.get(), Some(Gid::from_bytes(body.gid))),
+            number: body.number.get(),
+            psn: body.psn.get(),
+            mtu: mtu.ok_or_else(|| ENVELOPE.malformed("its MTU is not one of the five"))?,
+            mtu_is_fixed: body.mtu_is_fixed == 1,
+            read_depth: body.read_depth,
+            q_key: body.q_key.get(),
+        })
+    }
+}
+
+impl<T: Transport, M: Mtu> fmt::Debug for Endpoint<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Endpoint")
+            .field(&T::KIND)
+            .field(&self.description)
+            .finish()
+    }
+}
+
+impl<T: Transport, M: Mtu> fmt::Display for Endpoint<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_text(&self.to_bytes(), f)
+    }
+}
+
+impl<T: Transport, M: Mtu> FromStr for Endpoint<T, M> {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::from_bytes(&ENVELOPE.bytes_of_text(text)?)
+    }
+}
+
+serde_by_encoding!(Endpoint<T: Transport, M: Mtu>);

@@ -1,0 +1,266 @@
+//! The transitions, checked at run time. The typed and the state-erased queue pair both use them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rdma_providers::driver::Transport as Kind;
+use rdma_providers::work::MAX_SEGMENT_LENGTH;
+use rdma_sys::abi::ModifyQp;
+
+use super::command::{self, Peer, move_to};
+use super::core::Core;
+use super::endpoint::{Description, MAX_PSN};
+use super::managed::Managed;
+use super::{Retries, Stage};
+use crate::datapath::pair::Health;
+use crate::device::address::{AddressHandle, Destination, Origin};
+use crate::types::error::{Error, Result, check_range};
+use crate::types::mtu::PathMtu;
+use crate::work::completion::{Cause, DatagramSender};
+
+/// What a queue pair learns on its way to RTS.
+pub(crate) struct Link {
+    pub origin: Arc<Origin>,
+    /// The first PSN that it sends.
+    pub psn: u32,
+    /// Its own offer, and from RTR on what both ends agreed.
+    pub mtu: PathMtu,
+    pub read_depth: u8,
+    /// From a connection by the kernel's connection manager until it ends.
+    pub managed: Option<Managed>,
+}
+
+impl Core {
+    fn wrong_state(&self, operation: &'static str) -> Error {
+        Error::WrongState {
+            operation,
+            actual: self.stage,
+        }
+    }
+
+    pub fn link(&self, operation: &'static str) -> Result<&Link> {
+        self.link
+            .as_ref()
+            .filter(|_| self.stage != Stage::Errored)
+            .ok_or_else(|| self.wrong_state(operation))
+    }
+
+    pub(super) fn link_in(&mut self, operation: &'static str, stage: Stage) -> Result<&mut Link> {
+        let error = self.wrong_state(operation);
+        self.link
+            .as_mut()
+            .filter(|_| self.stage == stage)
+            .ok_or(error)
+    }
+
+    /// Sends a command that leads toward RTS.
+    fn advance(&mut self, operation: &'static str, command: &ModifyQp) -> Result<()> {
+        let pair = self.pair();
+        let mut health = pair.health();
+        // Under the lock, so that a fatal event either stops this command or undoes it.
+        pair.context.check_present(operation)?;
+        if let Some(cause) = health.first_cause {
+            return Err(Error::QueuePairFailed { operation, cause });
+        }
+        if let Err(errno) = pair.modify(&health, command) {
+            drop(health);
+            return Err(match self.failure() {
+                Some(cause) if cause != Cause::DeviceGone => {
+                    Error::QueuePairFailed { operation, cause }
+                }
+                _ => Error::kernel(operation, errno),
+            });
+        }
+        health.active = true;
+        drop(health);
+        self.stage = Stage::from_code(command.qp_state);
+        Ok(())
+    }
+
+    pub fn init(&mut self, origin: &Arc<Origin>) -> Result<()> {
+        let operation = "move the queue pair to Init";
+        if self.stage != Stage::Reset {
+            return Err(self.wrong_state(operation));
+        }
+        let context = self.domain.context();
+        context.check_owns(operation, "local address", origin.port.device.context())?;
+        self.advance(
+            operation,
+            &command::init(
+                self.transport,
+                origin,
+                self.q_key,
+                context.attributes.has_atomics,
+            ),
+        )?;
+        self.pair()
+            .is_ethernet
+            .store(origin.is_ethernet, Ordering::Relaxed);
+        let longest = if self.transport == Kind::Ud {
+            origin.mtu.bytes()
+        } else {
+            origin.max_message
+        };
+        self.sender.set_max_message(longest.min(MAX_SEGMENT_LENGTH));
+        // A new PSN each time, so that late packets of the last connection are not taken for new ones.
+        let psn = fastrand::u32(..=MAX_PSN);
+        self.link = Some(Link {
+            origin: origin.clone(),
+            psn,
+            mtu: origin.mtu,
+            read_depth: self.read_depth,
+            managed: None,
+        });
+        Ok(())
+    }
+
+    pub fn set_psn(&mut self, psn: u32) -> Result<()> {
+        check_range("a PSN", psn, 0, MAX_PSN)?;
+        self.link_in("set the PSN", Stage::Init)?.psn = psn;
+        Ok(())
+    }
+
+    pub fn description(&self) -> Result<Description> {
+        let Link { origin, psn, .. } = self.link("describe the endpoint")?;
+        Ok(Description {
+            address: origin.address(),
+            number: self.number,
+            psn: *psn,
+            mtu: origin.mtu,
+            mtu_is_fixed: origin.mtu_is_fixed,
+            read_depth: self.read_depth,
+            q_key: self.q_key,
+        })
+    }
+
+    /// For RC and UC.
+    pub fn connect(&mut self, peer: &Description) -> Result<()> {
+        let origin = &self.link_in(TO_RTR, Stage::Init)?.origin;
+        let mtu = peer.agree_on_mtu(origin.mtu, origin.mtu_is_fixed)?;
+        let route = origin.route(peer.address, false)?;
+        self.connect_to(
+            &Peer {
+                route,
+                mtu,
+                number: peer.number,
+                psn: peer.psn,
+                source_path_bits: 0,
+                static_rate: 0,
+            },
+            peer.read_depth,
+        )
+    }
+
+    /// `read_depth` is how many READs the peer serves at once.
+    pub fn connect_to(&mut self, peer: &Peer, read_depth: u8) -> Result<()> {
+        self.link_in(TO_RTR, Stage::Init)?;
+        let reads_served = (self.transport == Kind::Rc).then_some(self.read_depth);
+        self.advance(TO_RTR, &command::ready_to_receive(peer, reads_served)?)?;
+        self.sender.connected(peer.route.service_level, peer.mtu);
+        let link = self.link_in(TO_RTR, Stage::Rtr)?;
+        link.mtu = peer.mtu;
+        link.read_depth = link.read_depth.min(whole_power_of_two(read_depth));
+        Ok(())
+    }
+
+    /// For UD.
+    pub fn listen(&mut self) -> Result<()> {
+        self.link_in(TO_RTR, Stage::Init)?;
+        self.advance(TO_RTR, &move_to(Stage::Rtr))
+    }
+
+    pub fn ready_to_send(&mut self, retries: Retries) -> Result<()> {
+        let (operation, is_reliable) = ("move the queue pair to RTS", self.transport == Kind::Rc);
+        let link = self.link_in(operation, Stage::Rtr)?;
+        let command =
+            command::ready_to_send(link.psn, is_reliable.then_some((retries, link.read_depth)))?;
+        self.advance(operation, &command)
+    }
+
+    pub fn enter_error(&mut self) -> Result<()> {
+        let operation = "move the queue pair to the error state";
+        if self.stage == Stage::Reset {
+            return Err(self.wrong_state(operation));
+        }
+        self.pair()
+            .abort(Cause::Aborted)
+            .map_err(|errno| Error::kernel(operation, errno))?;
+        // Unsignalled requests that had already finished get no flush CQE of their own.
+        self.sender.flush();
+        (self.stage, self.lifeline) = (Stage::Errored, None);
+        if let Some(link) = &mut self.link {
+            link.managed = None;
+        }
+        Ok(())
+    }
+
+    pub fn reset(&mut self) -> Result<()> {
+        let operation = "reset the queue pair";
+        self.domain.context().check_present(operation)?;
+        self.release_shared_receive();
+        {
+            let pair = self.pair();
+            let mut health = pair.health();
+            pair.modify(&health, &move_to(Stage::Reset))
+                .map_err(|errno| Error::kernel(operation, errno))?;
+            // Under the lock, so that an old error CQE cannot fail the next connection.
+            for (side, membership) in self.sides() {
+                membership.queue.inbox.reset(pair, side);
+            }
+            pair.flush_after_post.store(false, Ordering::SeqCst);
+            *health = Health::default();
+        }
+        self.sender.reset();
+        self.receiver.reset();
+        (self.stage, self.link, self.lifeline) = (Stage::Reset, None, None);
+        self.announce_closed();
+        Ok(())
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        let operation = "resume sending";
+        self.link_in(operation, Stage::Rts)?;
+        let Some(cause) = self.failure() else {
+            return Ok(());
+        };
+        let pair = self.pair();
+        let mut health = pair.health();
+        if pair
+            .device_state(&health)
+            .map_err(|errno| Error::kernel(operation, errno))?
+            != Stage::SendErrored
+        {
+            return Err(Error::QueuePairFailed { operation, cause });
+        }
+        if pair.send.outstanding() > 0 {
+            return Err(Error::InUse {
+                operation,
+                reason: "flushed requests are outstanding (poll their completions first)",
+            });
+        }
+        pair.modify(&health, &move_to(Stage::Rts))
+            .map_err(|errno| Error::kernel(operation, errno))?;
+        (health.failed, health.first_cause) = (false, None);
+        Ok(())
+    }
+
+    pub fn destination(&self, peer: &Description) -> Result<Destination> {
+        let handle = AddressHandle::new(&self.domain, &self.link(ADDRESS)?.origin, peer.address)?;
+        Ok(handle
+            .destination(peer.number, peer.q_key)?
+            .limited_to(peer.mtu))
+    }
+
+    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination> {
+        AddressHandle::new(&self.domain, &self.link(ADDRESS)?.origin, sender.address())?
+            .destination(sender.number(), self.q_key)
+    }
+}
+
+const TO_RTR: &str = "move the queue pair to RTR";
+const ADDRESS: &str = "address a datagram";
+
+/// Devices keep a read depth's logarithm, and their drivers round in different directions.
+pub(super) fn whole_power_of_two(depth: u8) -> u8 {
+    1 << depth.max(1).ilog2()
+}

@@ -1,0 +1,232 @@
+//! Shared receive queues.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use rdma_providers::driver::SharedSpec;
+
+use crate::datapath::prefixes::Prefixes;
+use crate::datapath::shared::SharedSlots;
+use crate::datapath::shared_receiver::SharedReceiver;
+use crate::memory::domain::ProtectionDomain;
+use crate::types::error::{Error, Refused, Result, check_count};
+use crate::types::transport::{CanShareReceives, Transport};
+use crate::types::util::next_id;
+use crate::verbs::qp::{QueuePairId, RecvCaps};
+use crate::work::completion::{Cause, Completion};
+use crate::work::request::local::Scope;
+use crate::work::request::{OwnedSink, PostError, post_each};
+
+/// Receives that any number of queue pairs of transport `T` draw on, so that idle connections hold
+/// no memory. Each completes on the completion queue of the queue pair that took it.
+///
+/// ```
+/// use rdma::{RecvCaps, SendCaps, transport::Rc};
+///
+/// let device = rdma::Device::open("sim:mlx5")?;
+/// let (pd, cq) = (device.protection_domain()?, device.completion_queue(1024)?);
+/// let mut srq = pd.shared_receive_queue::<Rc>(RecvCaps::builder().depth(512).build())?;
+/// srq.post_recv(pd.buffer(4096)?, 1)?;
+/// let qp = pd.queue_pair::<Rc>().send(&cq, SendCaps::default()).shared_recv(&cq, &srq).create()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias = "ibv_srq", alias = "srq")]
+pub struct SharedReceiveQueue<T: Transport> {
+    receiver: SharedReceiver,
+    handle: SharedReceiveQueueHandle<T>,
+}
+
+/// Names a [`SharedReceiveQueue`] when creating queue pairs, while another thread posts to it.
+#[derive(Clone)]
+pub struct SharedReceiveQueueHandle<T: Transport> {
+    pub(crate) slots: Arc<SharedSlots>,
+    transport: PhantomData<T>,
+}
+
+/// Identifies a shared receive queue in [events](crate::Event). Never reused in a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SharedReceiveQueueId(pub(crate) u64);
+
+impl ProtectionDomain {
+    /// Creates a shared receive queue for this domain's queue pairs of transport `T`.
+    ///
+    /// # Errors
+    /// The caps are 0 or above the device's limits, or the locked-memory limit is reached.
+    #[doc(alias = "ibv_create_srq")]
+    pub fn shared_receive_queue<T: CanShareReceives>(
+        &self,
+        caps: RecvCaps,
+    ) -> Result<SharedReceiveQueue<T>> {
+        let (operation, context) = ("create a shared receive queue", self.context());
+        let limits = &context.attributes;
+        if limits.max_shared_queues == 0 {
+            return Err(Error::Unsupported {
+                operation,
+                reason: "this device has none".to_owned(),
+            });
+        }
+        let size = caps.checked(
+            T::IS_DATAGRAM,
+            limits.max_shared_depth,
+            limits.max_shared_segments,
+        )?;
+        let id = next_id();
+        let spec = SharedSpec {
+            id,
+            domain: self.domain(),
+            size,
+        };
+        let new = context
+            .driver
+            .create_shared_queue(&spec)
+            .map_err(|error| context.explain(operation, error))?;
+        new.object.keep(self.domain().object.clone());
+        let prefixes = T::IS_DATAGRAM
+            .then(|| Prefixes::new(self, new.indices as usize))
+            .transpose()?;
+        let sizes = (size.depth, caps.segments as u32, new.indices);
+        let slots = Arc::new(SharedSlots::new(
+            id,
+            sizes,
+            prefixes,
+            new.object,
+            self.clone(),
+        ));
+        let receiver = SharedReceiver::new(
+            new.ring,
+            slots.clone(),
+            Scope {
+                domain: self.id(),
+                queue_pair: 0,
+            },
+        );
+        Ok(SharedReceiveQueue {
+            receiver,
+            handle: SharedReceiveQueueHandle {
+                slots,
+                transport: PhantomData,
+            },
+        })
+    }
+}
+
+impl<T: Transport> SharedReceiveQueue<T> {
+    /// Offers memory for the next message to any of its queue pairs.
+    ///
+    /// # Errors
+    /// The queue is full, or the memory is past one of its limits. The error holds the buffers.
+    #[doc(alias = "ibv_post_srq_recv")]
+    #[inline(always)]
+    pub fn post_recv<P: OwnedSink>(&mut self, into: P, token: u64) -> Result<(), PostError> {
+        self.receiver.post(into, token, T::IS_DATAGRAM, true)
+    }
+
+    /// Posts each receive with its token, rings the doorbell once, and says how many there were.
+    ///
+    /// # Errors
+    /// It stops at the first that is refused; [`PostError::posted`] counts those before it.
+    #[inline]
+    pub fn post_recv_batch<P: OwnedSink>(
+        &mut self,
+        receives: impl IntoIterator<Item = (P, u64)>,
+    ) -> Result<usize, PostError> {
+        let post = |receiver: &mut SharedReceiver, (into, token)| {
+            receiver.post(into, token, T::IS_DATAGRAM, false)
+        };
+        post_each(&mut self.receiver, receives, post, SharedReceiver::ring)
+    }
+
+    /// How many receives it can hold.
+    pub fn depth(&self) -> usize {
+        self.handle.slots.depth as usize
+    }
+
+    /// How many receives are posted and not yet polled.
+    pub fn outstanding(&self) -> usize {
+        self.receiver.outstanding()
+    }
+
+    /// Asks for one [`SharedQueueLow`](crate::Event::SharedQueueLow) event, when a message leaves
+    /// fewer than `limit` receives.
+    ///
+    /// # Errors
+    /// `limit` is 0 or not below the depth.
+    #[doc(alias = "ibv_modify_srq", alias = "srq_limit")]
+    pub fn arm_limit(&self, limit: usize) -> Result<()> {
+        let slots = &self.handle.slots;
+        let limit = check_count("a shared receive queue's limit", limit, self.depth() - 1)?;
+        let armed = slots
+            .domain
+            .context()
+            .driver
+            .set_shared_limit(&slots.object, limit);
+        armed.map_err(|errno| Error::kernel("set a shared receive queue's limit", errno))
+    }
+
+    /// What events call it.
+    pub fn id(&self) -> SharedReceiveQueueId {
+        SharedReceiveQueueId(self.handle.slots.id)
+    }
+
+    /// A handle for creating queue pairs on other threads.
+    pub fn handle(&self) -> SharedReceiveQueueHandle<T> {
+        self.handle.clone()
+    }
+
+    /// Destroys it, and gives back its receives as cancelled. Their queue-pair id is no queue
+    /// pair's. Dropping it instead drops their buffers, once its last queue pair is gone.
+    ///
+    /// # Errors
+    /// It has a handle or a queue pair, or a dropped queue pair's completion queue has not been
+    /// polled since.
+    #[doc(alias = "ibv_destroy_srq")]
+    pub fn destroy(self) -> Result<Vec<Completion>, Refused<Self>> {
+        let operation = "destroy the shared receive queue";
+        // Its own two references; any other is made from one that is counted.
+        if Arc::strong_count(&self.handle.slots) > 2 {
+            let reason = "it is in use (drop its queue pairs and handles, then poll their completion queues)";
+            return Err(Refused::new(Error::InUse { operation, reason }, self));
+        }
+        if let Err(errno) = self.handle.slots.object.destroy() {
+            return Err(Refused::new(Error::kernel(operation, errno), self));
+        }
+        drop(self.receiver);
+        let mut slots = Arc::into_inner(self.handle.slots).expect("this is the last reference");
+        let cancelled = slots.destroy().unwrap_or_default().into_iter().map(|slot| {
+            let mut completion = slot.complete(QueuePairId(slots.id));
+            completion.fail(Cause::Cancelled.into());
+            completion
+        });
+        Ok(cancelled.collect())
+    }
+}
+
+impl<T: Transport> AsRef<SharedReceiveQueueHandle<T>> for SharedReceiveQueue<T> {
+    fn as_ref(&self) -> &SharedReceiveQueueHandle<T> {
+        &self.handle
+    }
+}
+
+impl<T: Transport> AsRef<Self> for SharedReceiveQueueHandle<T> {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl<T: Transport> fmt::Debug for SharedReceiveQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedReceiveQueue")
+            .field("id", &self.id())
+            .field("depth", &self.depth())
+            .finish()
+    }
+}
+
+impl<T: Transport> fmt::Debug for SharedReceiveQueueHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedReceiveQueueHandle")
+            .field(&self.slots.id)
+            .finish()
+    }
+}

@@ -1,0 +1,4 @@
+//! Work requests and their completions.
+
+pub(crate) mod completion;
+pub(crate) mod request;

@@ -1,0 +1,105 @@
+//! A request as the send queue sees it, whatever its type was.
+
+use rdma_providers::work::Operation;
+
+use super::local::{Extent, Local};
+use crate::types::util::Sealed;
+use crate::work::completion::Kind;
+
+/// What every kind of request can set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub(crate) token: u64,
+    /// Unset leaves it to the queue.
+    pub(crate) signaled: Option<bool>,
+    pub(crate) solicited: bool,
+    pub(crate) fenced: bool,
+}
+
+/// What an operation needs of its local memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Need {
+    /// It is read, and must not be longer than `room`.
+    Source { room: usize },
+    /// Its first `length` bytes are written.
+    Sink { length: usize },
+}
+
+impl Need {
+    #[inline(always)]
+    pub fn extent(self) -> Extent {
+        match self {
+            Self::Source { .. } => Extent::Length,
+            Self::Sink { .. } => Extent::Capacity,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    pub(crate) operation: Operation<'a>,
+    pub(crate) kind: Kind,
+    pub(crate) need: Need,
+    pub(crate) options: Options,
+    /// A datagram's destination's protection domain.
+    pub(crate) domain: u64,
+    /// An atomic's target's length.
+    pub(crate) remote_length: usize,
+}
+
+impl<'a> Plan<'a> {
+    #[inline(always)]
+    pub(crate) fn new(operation: Operation<'a>, kind: Kind, need: Need, options: Options) -> Self {
+        Self {
+            operation,
+            kind,
+            need,
+            options,
+            domain: 0,
+            remote_length: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn copied(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
+/// Takes a request apart.
+pub(crate) trait Split: Sealed {
+    type Local: Local;
+    /// A datagram's length, if its type fixes it; else 0.
+    const DATAGRAM_LENGTH: usize = 0;
+
+    fn split<'a>(self) -> (Plan<'a>, Self::Local)
+    where
+        Self: 'a;
+}
+
+/// A request that is signalled, whatever it says itself.
+#[cfg(feature = "tokio")]
+pub(crate) struct Signaled<Q>(pub Q);
+
+#[cfg(feature = "tokio")]
+const _: () = {
+    use super::Request;
+    use crate::types::transport::Transport;
+
+    impl<Q> Sealed for Signaled<Q> {}
+    #[diagnostic::do_not_recommend]
+    impl<T: Transport, Q: Request<T>> Request<T> for Signaled<Q> {}
+
+    impl<Q: Split> Split for Signaled<Q> {
+        type Local = Q::Local;
+
+        fn split<'a>(self) -> (Plan<'a>, Q::Local)
+        where
+            Self: 'a,
+        {
+            let (mut plan, local) = self.0.split();
+            plan.options.signaled = Some(true);
+            (plan, local)
+        }
+    }
+};
