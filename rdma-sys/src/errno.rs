@@ -60,6 +60,12 @@ impl From<Errno> for io::Error {
     }
 }
 
+impl From<rustix::io::Errno> for Errno {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self(errno.raw_os_error())
+    }
+}
+
 /// An error that did not come from the kernel, such as a malformed sysfs file, becomes `EPROTO`.
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {

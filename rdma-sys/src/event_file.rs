@@ -1,10 +1,10 @@
 //! Files from which the kernel's events are read.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
+use rustix::fs::{OFlags, fcntl_setfl};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Errno;
@@ -15,8 +15,8 @@ pub struct EventFile(File);
 
 impl EventFile {
     pub fn new(descriptor: OwnedFd) -> Self {
-        // SAFETY: this only sets a flag, and cannot fail on an open descriptor.
-        unsafe { libc::fcntl(descriptor.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) };
+        // It cannot fail on an open descriptor.
+        let _ = fcntl_setfl(&descriptor, OFlags::NONBLOCK);
         Self(descriptor.into())
     }
 

@@ -4,17 +4,13 @@
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
+use rustix::process::{Resource, getrlimit};
+
 use crate::Errno;
 
 /// How many bytes this process may pin, or `None` for no limit. `CAP_IPC_LOCK` overrides it.
 pub fn memlock_limit() -> Option<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: libc::RLIM_INFINITY,
-        rlim_max: libc::RLIM_INFINITY,
-    };
-    // SAFETY: the pointer is to a live `rlimit`, which is all that the call needs to succeed.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+    getrlimit(Resource::Memlock).current
 }
 
 /// A network interface.

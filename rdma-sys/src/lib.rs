@@ -25,6 +25,7 @@ pub mod timers;
 
 mod device_info;
 mod discovery;
+mod epoll;
 mod errno;
 mod event_file;
 mod host;
@@ -35,10 +36,10 @@ mod pages;
 mod request;
 mod verbs;
 mod wait;
-mod waker;
 
 pub use device_info::{DeviceInfo, DriverKind, PciId};
 pub use discovery::{devices, devices_under};
+pub use epoll::{Epoll, EventFd, Waker};
 pub use errno::Errno;
 pub use event_file::EventFile;
 pub use host::{Interface, interface, memlock_limit};
@@ -49,4 +50,3 @@ pub use pages::{Pages, huge_page_size, page_size};
 pub use request::Request;
 pub use verbs::{Keys, Verbs};
 pub use wait::{wait, wait_readable};
-pub use waker::Waker;

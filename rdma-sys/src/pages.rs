@@ -8,8 +8,7 @@ use crate::Errno;
 
 /// The size of a normal page, which on aarch64 is known only at run time.
 pub fn page_size() -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    rustix::param::page_size()
 }
 
 /// The default size of a huge page. `EOPNOTSUPP` if the kernel has none.

@@ -1,9 +1,10 @@
 //! Sleeping until a file has something to say.
-#![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::ptr;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 use crate::Errno;
 
@@ -15,28 +16,13 @@ pub fn wait<const N: usize>(
     timeout: Option<Duration>,
 ) -> Result<[bool; N], Errno> {
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut entries = files.map(|file| libc::pollfd {
-        fd: file.as_raw_fd(),
-        events: libc::POLLIN,
-        revents: 0,
-    });
-    loop {
-        let left = deadline.map(|deadline| {
-            let left = deadline.saturating_duration_since(Instant::now());
-            libc::timespec {
-                tv_sec: left.as_secs() as _,
-                tv_nsec: left.subsec_nanos().into(),
-            }
-        });
-        let left = left.as_ref().map_or(ptr::null(), ptr::from_ref);
-        // SAFETY: `entries` has `N` elements, and `left` is null or points to a live value.
-        let result = unsafe { libc::ppoll(entries.as_mut_ptr(), N as _, left, ptr::null()) };
-        match Errno::check(result) {
-            Ok(_) => return Ok(entries.map(|entry| entry.revents != 0)),
-            Err(Errno::EINTR) => {}
-            Err(errno) => return Err(errno),
-        }
-    }
+    let mut entries = files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN));
+    retry_on_intr(|| {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = left.and_then(|left| Timespec::try_from(left).ok());
+        poll(&mut entries, left.as_ref())
+    })?;
+    Ok(entries.map(|entry| !entry.revents().is_empty()))
 }
 
 /// [`wait`] for one file.
