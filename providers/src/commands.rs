@@ -1,5 +1,7 @@
 //! The generic half of the create commands, which every family sends alike.
 
+use std::os::fd::AsRawFd;
+
 use rdma_sys::Verbs;
 use rdma_sys::abi::{self, qp_type};
 use rdma_sys::neighbour::NextHop;
@@ -9,13 +11,15 @@ use crate::driver::{
     CompletionSpec, GlobalRoute, QueuePairSpec, Receives, Route, SharedSpec, Transport,
 };
 
-impl CompletionSpec {
+impl CompletionSpec<'_> {
     pub(crate) fn command(&self, cqe: u32) -> abi::ExCreateCq {
         abi::ExCreateCq {
             user_handle: self.id,
             cqe,
             comp_vector: self.vector,
-            comp_channel: self.channel,
+            comp_channel: self
+                .channel
+                .map_or(-1, |channel| channel.as_fd().as_raw_fd()),
             ..Default::default()
         }
     }

@@ -4,20 +4,23 @@ use std::sync::Arc;
 
 use rdma_sys::{DeviceInfo, DriverKind, Kernel};
 
-use crate::{Driver, Error};
+use crate::{Error, Uverbs};
 
 /// Creates a context on a device, with the provider for its family.
-pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
-    match info.driver {
-        DriverKind::Mlx5 => crate::mlx5::open(kernel, info),
-        DriverKind::Mlx4 => crate::mlx4::open(kernel, info),
-        DriverKind::Hns => crate::hns::open(kernel, info),
-        DriverKind::Rxe => crate::rxe::open(kernel, info),
-        _ => Err(Error::Unsupported(format!(
-            "there is no provider for {}",
-            info.driver
-        ))),
-    }
+pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Uverbs, Error> {
+    let open = match info.driver {
+        DriverKind::Mlx5 => crate::mlx5::open,
+        DriverKind::Mlx4 => crate::mlx4::open,
+        DriverKind::Hns => crate::hns::open,
+        DriverKind::Rxe => crate::rxe::open,
+        DriverKind::Other(name) => {
+            return Err(Error::Unsupported(format!(
+                "there is no provider for {name}"
+            )));
+        }
+    };
+    let family = open(kernel.clone(), info)?;
+    Ok(Uverbs { family, kernel })
 }
 
 macro_rules! any_ring {

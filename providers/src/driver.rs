@@ -1,13 +1,16 @@
-//! The control path: creating queues on an open device.
+//! The control path: every command that the safe API gives an open device.
 //!
 //! Each `Object` keeps the memory that the device uses, and each ring keeps the memory that it
 //! touches, so either may be dropped first. The caller makes an `Object` keep its parents.
+#![allow(unsafe_code)]
 
+use std::any::Any;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rdma_sys::abi::ModifyQp;
-use rdma_sys::{Errno, Object, Verbs};
+use rdma_sys::abi::{self, Access, ModifyQp, QpAttrMask};
+use rdma_sys::{Errno, Keys, Object};
 
 use crate::completion::CompletionProbe;
 use crate::dispatch::{AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing};
@@ -40,31 +43,100 @@ pub enum Error {
     Unreachable(String),
 }
 
-/// One family's control path on one open device.
+/// An open device. With the rings that it makes, it is the safe API's only way to one.
+///
+/// Queries and commands use the kernel's own structs, whichever way they reach it. `EIO` means
+/// that the device is being removed.
 pub trait Driver: Send + Sync {
-    /// For the commands that carry no driver data.
-    fn verbs(&self) -> &Arc<Verbs>;
+    fn query_device(&self) -> Result<abi::QueryDeviceResp, Errno>;
+
+    /// How many interrupt vectors completion queues can choose from.
+    fn completion_vectors(&self) -> u32;
+
+    /// How many bytes may be pinned, for explaining a refusal.
+    fn locked_memory_limit(&self) -> Option<u64>;
+
+    /// Ports count from 1.
+    fn query_port(&self, port: u8) -> Result<abi::QueryPortRespEx, Errno>;
+
+    /// The GIDs of every port. Empty slots are left out, so use each entry's own index.
+    fn query_gid_table(&self) -> Result<Vec<abi::GidEntry>, Errno>;
+
+    fn query_p_key(&self, port: u8, index: u16) -> Result<u16, Errno>;
+
+    /// Readable while an asynchronous event is waiting.
+    fn events(&self) -> BorrowedFd<'_>;
+
+    /// The next asynchronous event, without blocking. It needs no acknowledgement, and names a
+    /// queue by the id in its spec. A removed device's last is `DEVICE_FATAL`.
+    fn next_event(&self) -> Result<Option<abi::AsyncEventDesc>, Errno>;
+
+    /// False in a forked child, whose commands would act on the parent's objects.
+    fn in_owner_process(&self) -> bool;
+
+    /// After a command gave `EIO`: waits until the device has let go of every object, and says
+    /// whether it has. All calls together wait for at most two seconds.
+    fn wait_until_gone(&self) -> bool;
 
     fn create_domain(&self) -> Result<Domain, Error>;
+
+    /// Pins and registers the memory at `start`.
+    ///
+    /// # Safety
+    /// The memory stays valid until the region is destroyed, and tolerates what the access allows.
+    unsafe fn register_memory(
+        &self,
+        start: u64,
+        spec: &RegionSpec<'_>,
+    ) -> Result<(Object, Keys), Errno>;
+
+    /// Registers part of a dma-buf, to which the kernel takes a reference of its own.
+    fn register_dma_buf(
+        &self,
+        file: BorrowedFd<'_>,
+        offset: u64,
+        spec: &RegionSpec<'_>,
+    ) -> Result<(Object, Keys), Errno>;
+
+    /// A kernel object inside the vector keeps `domain.object`.
+    fn create_address(&self, domain: &Domain, route: &Route) -> Result<AddressVector, Error>;
+
+    fn create_channel(&self) -> Result<Box<dyn Channel>, Errno>;
 
     fn create_completion_queue(&self, spec: &CompletionSpec) -> Result<NewCompletionQueue, Error>;
 
     fn create_shared_queue(&self, spec: &SharedSpec<'_>) -> Result<NewSharedQueue, Error>;
 
+    /// Asks for one event when fewer than `limit` receives are left.
+    fn set_shared_limit(&self, queue: &Object, limit: u32) -> Result<(), Errno>;
+
     fn create_queue_pair(&self, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, Error>;
 
-    /// A kernel object inside the vector must keep `domain.object`.
-    fn create_address(&self, domain: &Domain, route: &Route) -> Result<AddressVector, Error>;
+    /// The handle in `command` is ignored. On RoCE the move to RTR may block for a second.
+    fn modify_queue_pair(&self, queue_pair: &Object, command: &ModifyQp) -> Result<(), Errno>;
 
-    /// Arms a shared receive queue's limit event, for a family that adds driver data to that.
-    fn set_shared_limit(&self, queue: &Object, limit: u32) -> Result<(), Errno> {
-        self.verbs().set_srq_limit(queue, limit, &[])
-    }
+    fn query_queue_pair(
+        &self,
+        queue_pair: &Object,
+        mask: QpAttrMask,
+    ) -> Result<abi::QueryQpResp, Errno>;
+}
 
-    /// Sends a modify command, for a family that adds driver data to it.
-    fn modify_queue_pair(&self, queue_pair: &Object, command: &ModifyQp) -> Result<(), Errno> {
-        self.verbs().modify_qp(queue_pair, command)
-    }
+/// Where one completion queue's events arrive. It is readable while one is waiting.
+pub trait Channel: AsFd + Any + Send + Sync {
+    /// Takes an event, without blocking, and says whether there was one. It needs no
+    /// acknowledgement.
+    fn take_event(&self) -> Result<bool, Errno>;
+}
+
+/// A registration, apart from where its memory is.
+#[derive(Clone, Copy, Debug)]
+pub struct RegionSpec<'a> {
+    pub domain: &'a Domain,
+    pub length: u64,
+    /// What requests call its first byte. It has the same offset in its page as that byte.
+    pub iova: u64,
+    pub access: Access,
 }
 
 /// A protection domain.
@@ -82,14 +154,14 @@ pub enum Transport {
     Ud,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct CompletionSpec {
+#[derive(Clone, Copy)]
+pub struct CompletionSpec<'a> {
     /// Comes back in events.
     pub id: u64,
     /// From 1 to the device's `max_cqe`.
     pub entries: u32,
-    /// The completion channel's descriptor.
-    pub channel: i32,
+    /// One that this driver made, for this queue alone.
+    pub channel: Option<&'a dyn Channel>,
     pub vector: u32,
     /// mlx4: use the spare entry too. Others ignore it.
     pub exact_size: bool,
@@ -161,15 +233,22 @@ pub struct QueuePairSpec<'a> {
     pub scatter: Scatter,
 }
 
-/// What a send ring can do. It takes at least the depth and segments asked for.
+/// What a queue pair can do. It takes at least the depths and segments asked for.
 #[derive(Clone, Copy, Debug)]
-pub struct SendLimits {
-    /// At least what was asked for.
+pub struct Capabilities {
+    /// The most inline data; at least what was asked for.
     pub inline: u32,
+    /// The device refuses inline data that does not fit in one packet.
+    pub inline_within_mtu: bool,
     /// The bits of a request's counter that its CQE carries.
     pub counter_mask: u16,
     /// False if the ring cannot post `Operation::Nothing`; every request is then signalled.
     pub can_post_nothing: bool,
+    /// What the device really does. Only hns, which has no dma-buf, can do more than was asked.
+    pub scatter: Scatter,
+    /// The device flushes only when asked, so the caller sends modify-to-ERR after an error CQE,
+    /// and again after each post in the error state.
+    pub flushes_on_request: bool,
 }
 
 /// Where a device leaves payloads that it scatters into the receive ring.
@@ -186,15 +265,10 @@ pub struct NewQueuePair {
     /// the device's queue pairs until `object` is destroyed.
     pub queue: u32,
     pub send: AnySendRing,
-    pub limits: SendLimits,
     /// `None` with a shared receive queue.
     pub recv: Option<AnyRecvRing>,
-    /// What the device really does. Only hns, which has no dma-buf, can do more than was asked.
-    pub scatter: Scatter,
     pub inline_receives: Option<Box<dyn InlineReceives>>,
-    /// The device flushes only when asked, so the caller sends modify-to-ERR after an error CQE,
-    /// and again after each post in the error state.
-    pub flushes_on_request: bool,
+    pub capabilities: Capabilities,
 }
 
 /// A path to a port, for an address handle.

@@ -16,6 +16,7 @@ pub mod memory;
 pub mod work;
 
 mod commands;
+mod uverbs;
 
 pub mod mlx5;
 
@@ -26,3 +27,4 @@ pub mod hns;
 pub mod rxe;
 
 pub use driver::{Driver, Error};
+pub use uverbs::Uverbs;

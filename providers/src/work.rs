@@ -118,14 +118,11 @@ pub struct Written {
 /// The hot methods are inlined into the user's code, where the operation, the flags and the
 /// number of segments are usually constants.
 pub trait SendRing {
-    /// As [`NewQueuePair::flushes_on_request`](crate::driver::NewQueuePair::flushes_on_request).
+    /// As [`Capabilities::flushes_on_request`](crate::driver::Capabilities::flushes_on_request).
     const FLUSHES_ON_REQUEST: bool = false;
 
-    /// The device refuses inline data that does not fit in one packet.
-    const INLINE_WITHIN_MTU: bool = false;
-
     /// The counter that a CQE for the next request will carry, in the bits of
-    /// [`SendLimits::counter_mask`](crate::driver::SendLimits::counter_mask).
+    /// [`Capabilities::counter_mask`](crate::driver::Capabilities::counter_mask).
     fn next_counter(&self) -> u16;
 
     /// Writes the next WQE.
@@ -165,7 +162,7 @@ pub trait SendRing {
 
 /// A queue pair's own receive queue. It completes in order.
 pub trait RecvRing {
-    /// As [`NewQueuePair::flushes_on_request`](crate::driver::NewQueuePair::flushes_on_request).
+    /// As [`Capabilities::flushes_on_request`](crate::driver::Capabilities::flushes_on_request).
     const FLUSHES_ON_REQUEST: bool = false;
 
     /// Writes the next WQE, without letting the device see it.

@@ -19,7 +19,7 @@ struct Rig {
     qp: NewQueuePair,
     cq: NewCompletionQueue,
     domain: Domain,
-    driver: Box<dyn Driver>,
+    driver: rdma_providers::Uverbs,
     fabric: Fabric,
 }
 
@@ -33,7 +33,7 @@ impl Rig {
         let spec = CompletionSpec {
             id: 1,
             entries: 1,
-            channel: -1,
+            channel: None,
             vector: 0,
             exact_size: false,
             wide_entries: false,

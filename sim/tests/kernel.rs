@@ -1,12 +1,12 @@
 //! The rules of the kernel's generic layer, which the safe API never breaks and so never tests.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rdma_providers::Driver;
 use rdma_providers::driver::{
-    CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, QueuePairSpec, Receives, RecvSize,
-    Scatter, SharedSpec, Transport,
+    Channel, CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, QueuePairSpec, Receives,
+    RecvSize, Scatter, SharedSpec, Transport,
 };
 use rdma_sim::{Fabric, Node};
 use rdma_sys::abi::{ModifyQp, QpAttrMask as Mask, event, qp_state};
@@ -20,12 +20,12 @@ const SIZE: RecvSize = RecvSize {
 struct Rig {
     fabric: Fabric,
     node: Node,
-    driver: Box<dyn Driver>,
+    driver: rdma_providers::Uverbs,
     domain: Domain,
     cq: NewCompletionQueue,
 }
 
-fn spec(channel: i32) -> CompletionSpec {
+fn spec(channel: Option<&dyn Channel>) -> CompletionSpec<'_> {
     CompletionSpec {
         id: 1,
         entries: 16,
@@ -45,7 +45,7 @@ impl Rig {
         let driver = rdma_providers::dispatch::open(kernel, info).unwrap();
         let (domain, cq) = (
             driver.create_domain().unwrap(),
-            driver.create_completion_queue(&spec(-1)).unwrap(),
+            driver.create_completion_queue(&spec(None)).unwrap(),
         );
         Self {
             fabric,
@@ -259,7 +259,7 @@ fn destroying_an_object_takes_back_its_unread_events_and_no_others() {
 #[test]
 fn only_a_completion_channel_can_be_one() {
     let rig = Rig::new("sim:mlx5");
-    let other = spec(rig.driver.verbs().events().as_raw_fd());
+    let other = spec(Some(rig.driver.verbs().events()));
     let refused = rig.driver.create_completion_queue(&other).err().unwrap();
     assert_eq!(refused.to_string(), Errno::EBADF.to_string());
 }

@@ -11,13 +11,14 @@ use super::layout::{HIP08, cqe};
 use super::learnt::Learnt;
 use super::ring::Register;
 use super::{address, cq, qp, srq};
+use crate::Error;
 use crate::driver::{
     CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue, QueuePairSpec, Route,
     SharedSpec,
 };
 use crate::memory::Records;
+use crate::uverbs::Family;
 use crate::work::AddressVector;
-use crate::{Driver, Error};
 
 pub(super) struct Context {
     pub verbs: Arc<Verbs>,
@@ -34,7 +35,7 @@ pub(super) struct Context {
     learnt: Mutex<HashMap<u32, Weak<Learnt>>>,
 }
 
-pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
+pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Family>, Error> {
     if info.abi_version != hns::ABI_VERSION {
         return Err(Error::Unsupported(format!(
             "the hns driver has ABI version {}, and only {} is supported",
@@ -101,7 +102,7 @@ pub(super) fn agree(what: &str, ours: u32, kernels: u32) -> Result<(), Error> {
     )))
 }
 
-impl Driver for Context {
+impl Family for Context {
     fn verbs(&self) -> &Arc<Verbs> {
         &self.verbs
     }

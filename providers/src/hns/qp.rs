@@ -14,7 +14,7 @@ use super::ring::{Index, Place, Producer, Register, SEND_INDEX, area_bytes};
 use super::send::{Parts, SendQueue};
 use crate::Error;
 use crate::dispatch::{AnyRecvRing, AnySendRing};
-use crate::driver::{NewQueuePair, QueuePairSpec, Receives, Scatter, SendLimits, Transport};
+use crate::driver::{Capabilities, NewQueuePair, QueuePairSpec, Receives, Scatter, Transport};
 use crate::memory::{pinning, ring_pages};
 
 const ENTRY_BYTES: u32 = segment::BYTES as u32;
@@ -194,19 +194,20 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
         number: created.qpn,
         queue: created.qpn,
         send: AnySendRing::Hns(queue),
-        limits: SendLimits {
+        capabilities: Capabilities {
             inline,
+            inline_within_mtu: true,
             counter_mask: (send.entries - 1) as u16,
             can_post_nothing: is_rc,
-        },
-        scatter: if scatters {
-            Scatter::Receives
-        } else {
-            Scatter::Off
+            scatter: if scatters {
+                Scatter::Receives
+            } else {
+                Scatter::Off
+            },
+            flushes_on_request: true,
         },
         inline_receives: (recv.as_ref().filter(|_| is_rc))
             .map(|recv| Box::new(recv.wqes.clone()) as _),
         recv: recv.map(AnyRecvRing::Hns),
-        flushes_on_request: true,
     })
 }

@@ -108,7 +108,6 @@ pub(super) const fn direct_bits(level: u32) -> u32 {
 
 impl SendRing for SendQueue {
     const FLUSHES_ON_REQUEST: bool = true;
-    const INLINE_WITHIN_MTU: bool = true;
 
     #[inline(always)]
     fn next_counter(&self) -> u16 {

@@ -29,6 +29,7 @@ use self::geometry::Shape;
 pub use self::recv::RecvQueue;
 pub use self::send::SendQueue;
 pub use self::srq::SharedQueue;
+use crate::Error;
 use crate::connectx::record::RecordWord;
 use crate::dispatch::{AnyCompletionRing, AnySharedRing};
 use crate::driver::{
@@ -36,10 +37,10 @@ use crate::driver::{
     SharedSpec,
 };
 use crate::memory::{Records, pinning, ring_pages};
+use crate::uverbs::Family;
 use crate::work::AddressVector;
-use crate::{Driver, Error};
 
-pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
+pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Family>, Error> {
     Ok(Box::new(Mlx4 {
         context: Arc::new(Context::open(kernel, info)?),
         records: Records::default(),
@@ -69,7 +70,7 @@ fn confirm(what: &str, reported: u32, expected: u32) -> Result<(), Error> {
     Err(Error::Unexpected(text))
 }
 
-impl Driver for Mlx4 {
+impl Family for Mlx4 {
     fn verbs(&self) -> &Arc<Verbs> {
         &self.context.verbs
     }

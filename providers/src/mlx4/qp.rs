@@ -10,7 +10,7 @@ use super::{Mlx4, RecvQueue, SendQueue, confirm};
 use crate::Error;
 use crate::connectx::record::RecordWord;
 use crate::dispatch::{AnyRecvRing, AnySendRing};
-use crate::driver::{NewQueuePair, QueuePairSpec, Receives, Scatter, SendLimits};
+use crate::driver::{Capabilities, NewQueuePair, QueuePairSpec, Receives, Scatter};
 use crate::memory::{pinning, ring_pages};
 
 pub fn create(driver: &Mlx4, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, Error> {
@@ -58,14 +58,15 @@ pub fn create(driver: &Mlx4, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, E
         number: created.qpn,
         queue: created.qpn,
         send: AnySendRing::Mlx4(send_queue),
-        limits: SendLimits {
+        capabilities: Capabilities {
             inline: geometry::inline_limit(spec.transport, send.stride),
+            inline_within_mtu: false,
             counter_mask: u16::MAX,
             can_post_nothing: true,
+            scatter: Scatter::Off,
+            flushes_on_request: false,
         },
         recv,
-        scatter: Scatter::Off,
         inline_receives: None,
-        flushes_on_request: false,
     })
 }

@@ -10,13 +10,14 @@ use zerocopy::IntoBytes;
 use super::doorbell::{Doorbells, STATIC_EXCLUSIVE_REGISTERS, STATIC_REGISTERS};
 use super::qp::UserIndices;
 use super::{address, cq, qp, srq};
+use crate::Error;
 use crate::driver::{
     CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue, QueuePairSpec, Route,
     SharedSpec,
 };
 use crate::memory::Records;
+use crate::uverbs::Family;
 use crate::work::AddressVector;
-use crate::{Driver, Error};
 
 const NEWEST_CQE_VERSION: u8 = 1;
 
@@ -31,7 +32,7 @@ pub(super) struct Context {
     pub user_indices: Option<UserIndices>,
 }
 
-pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
+pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Family>, Error> {
     if info.abi_version != mlx5::ABI_VERSION {
         return Err(Error::Unsupported(format!(
             "the mlx5 driver has ABI version {}, and only {} is supported",
@@ -64,7 +65,7 @@ pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn 
     }))
 }
 
-impl Driver for Context {
+impl Family for Context {
     fn verbs(&self) -> &Arc<Verbs> {
         &self.verbs
     }

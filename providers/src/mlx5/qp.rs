@@ -16,7 +16,7 @@ use super::{RecvQueue, SendQueue, within};
 use crate::Error;
 use crate::connectx::record::RecordWord;
 use crate::dispatch::{AnyRecvRing, AnySendRing};
-use crate::driver::{NewQueuePair, QueuePairSpec, Receives, Scatter, SendLimits, Transport};
+use crate::driver::{Capabilities, NewQueuePair, QueuePairSpec, Receives, Scatter, Transport};
 use crate::memory::{pinning, ring_pages};
 
 /// A full ring must not look empty to a 16-bit counter.
@@ -97,20 +97,21 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
         number: created.qpn,
         queue,
         send: AnySendRing::Mlx5(sends),
-        limits: SendLimits {
+        capabilities: Capabilities {
             inline: send.inline as u32,
+            inline_within_mtu: false,
             counter_mask: u16::MAX,
             can_post_nothing: true,
+            // The kernel turns scatter on only for these.
+            scatter: spec.scatter.min(match spec.transport {
+                Transport::Rc => Scatter::ReceivesAndReads,
+                Transport::Uc => Scatter::Receives,
+                Transport::Ud => Scatter::Off,
+            }),
+            flushes_on_request: false,
         },
         recv: (recv.count > 0).then(receives).map(AnyRecvRing::Mlx5),
-        // The kernel turns scatter on only for these.
-        scatter: spec.scatter.min(match spec.transport {
-            Transport::Rc => Scatter::ReceivesAndReads,
-            Transport::Uc => Scatter::Receives,
-            Transport::Ud => Scatter::Off,
-        }),
         inline_receives: None,
-        flushes_on_request: false,
     })
 }
 

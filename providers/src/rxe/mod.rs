@@ -17,18 +17,19 @@ pub use self::cq::CompletionQueue;
 pub use self::recv::{RecvQueue, SharedQueue};
 use self::ring::Ring;
 pub use self::send::SendQueue;
+use crate::Error;
 use crate::dispatch::{AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing};
 use crate::driver::{
-    CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue, QueuePairSpec,
-    Receives, Route, Scatter, SendLimits, SharedSpec, Transport,
+    Capabilities, CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue,
+    QueuePairSpec, Receives, Route, Scatter, SharedSpec, Transport,
 };
+use crate::uverbs::Family;
 use crate::work::AddressVector;
-use crate::{Driver, Error};
 
 /// The kernel's limit, which no query reports.
 const MAX_INLINE: u32 = 512;
 
-pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Driver>, Error> {
+pub(crate) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Box<dyn Family>, Error> {
     if info.abi_version != rxe::ABI_VERSION {
         return Err(Error::Unsupported(format!(
             "the rxe driver has ABI version {}, and only {} is supported",
@@ -45,7 +46,7 @@ struct Rxe {
     verbs: Arc<Verbs>,
 }
 
-impl Driver for Rxe {
+impl Family for Rxe {
     fn verbs(&self) -> &Arc<Verbs> {
         &self.verbs
     }
@@ -125,16 +126,17 @@ impl Driver for Rxe {
             number: created.qpn,
             queue: created.qpn,
             send: AnySendRing::Rxe(SendQueue::new(ring, self.verbs.clone(), object.handle())),
-            limits: SendLimits {
+            capabilities: Capabilities {
                 inline,
+                inline_within_mtu: false,
                 counter_mask: u16::MAX,
                 can_post_nothing: spec.transport != Transport::Ud,
+                scatter: Scatter::Off,
+                // With no doorbell, a receive posted in the error state would never be flushed.
+                flushes_on_request: true,
             },
             recv: recv.map(AnyRecvRing::Rxe),
-            scatter: Scatter::Off,
             inline_receives: None,
-            // With no doorbell, a receive posted in the error state would never be flushed.
-            flushes_on_request: true,
             object,
         })
     }

@@ -141,8 +141,8 @@ impl Pair {
     pub fn device_state(&self, _held: &Health) -> Result<Stage, Errno> {
         let queried = self
             .context
-            .verbs()
-            .query_qp(&self.object, QpAttrMask::STATE)?;
+            .driver
+            .query_queue_pair(&self.object, QpAttrMask::STATE)?;
         Ok(Stage::from_code(queried.qp_state))
     }
 

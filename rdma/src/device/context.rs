@@ -1,11 +1,10 @@
 //! What everything made on one open device shares.
 
-use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use rdma_providers::{Driver, Error as ProviderError};
-use rdma_sys::{Kernel, Verbs, Waker};
+use rdma_sys::Waker;
 use rustc_hash::FxHashMap;
 
 use super::events::Backlog;
@@ -23,7 +22,6 @@ pub(crate) struct Context {
     pub queue_pairs: Registry<Pair>,
     pub completion_queues: Registry<cq::Shared>,
     pub observers: Registry<dyn Observer>,
-    kernel: Arc<dyn Kernel>,
     is_gone: AtomicBool,
     /// Read-held from a queue pair's destroy until its completion queues have their notices.
     teardowns: RwLock<()>,
@@ -51,18 +49,14 @@ impl<T: ?Sized> Registry<T> {
 }
 
 impl Context {
-    pub(super) fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Self> {
-        let operation = "open the device";
-        let driver = rdma_providers::dispatch::open(kernel.clone(), info.listed.clone())
-            .map_err(|error| Error::provider(operation, error, kernel.locked_memory_limit()))?;
-        let verbs = driver.verbs();
-        let queried = verbs
+    pub(super) fn new(driver: Box<dyn Driver>, info: DeviceInfo) -> Result<Self> {
+        let operation = super::OPEN;
+        let queried = driver
             .query_device()
             .map_err(|errno| Error::kernel(operation, errno))?;
-        let waker =
-            Waker::new(verbs.events().as_fd()).map_err(|errno| Error::system(operation, errno))?;
+        let waker = Waker::new(driver.events()).map_err(|errno| Error::system(operation, errno))?;
         Ok(Self {
-            attributes: DeviceAttributes::new(&queried.base, verbs.completion_vectors()),
+            attributes: DeviceAttributes::new(&queried, driver.completion_vectors()),
             backlog: Backlog::new(waker),
             queue_pairs: Registry(Mutex::default()),
             completion_queues: Registry(Mutex::default()),
@@ -71,16 +65,11 @@ impl Context {
             teardowns: RwLock::new(()),
             driver,
             info,
-            kernel,
         })
     }
 
-    pub fn verbs(&self) -> &Arc<Verbs> {
-        self.driver.verbs()
-    }
-
     pub fn locked_memory_limit(&self) -> Option<u64> {
-        self.kernel.locked_memory_limit()
+        self.driver.locked_memory_limit()
     }
 
     pub fn explain(&self, operation: &'static str, error: ProviderError) -> Error {
@@ -132,7 +121,7 @@ impl Context {
             .iter()
             .filter(|pair| !pair.stop())
             .count();
-        if running == 0 || self.verbs().wait_until_gone() {
+        if running == 0 || self.driver.wait_until_gone() {
             for queue in self.completion_queues.all() {
                 queue.inbox.device_gone();
             }

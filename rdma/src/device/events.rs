@@ -195,7 +195,7 @@ impl Context {
         // Dropping the last reference to a pair may run the user's code, so that waits for the unlock.
         let (mut concerned, mut failures) = (Vec::new(), Vec::new());
         let mut backlog = lock(&self.backlog.events);
-        while let Ok(Some(record)) = self.verbs().next_event() {
+        while let Ok(Some(record)) = self.driver.next_event() {
             let Some(event) = Event::decode(record) else {
                 continue;
             };

@@ -20,6 +20,8 @@ pub use port::{LinkLayer, Port, PortAttributes, PortState};
 
 use crate::types::error::{Error, Result};
 
+const OPEN: &str = "open the device";
+
 /// An open RDMA device. Clones share it, and it stays open while anything made on it lives.
 ///
 /// ```
@@ -131,7 +133,10 @@ impl Device {
     }
 
     pub(crate) fn on(kernel: Arc<dyn Kernel>, info: rdma_sys::DeviceInfo) -> Result<Self> {
-        Context::open(kernel, DeviceInfo::new(info)).map(|context| Self(Arc::new(context)))
+        let limit = kernel.locked_memory_limit();
+        let driver = rdma_providers::dispatch::open(kernel, info.clone())
+            .map_err(|error| Error::provider(OPEN, error, limit))?;
+        Context::new(Box::new(driver), DeviceInfo::new(info)).map(|context| Self(Arc::new(context)))
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {

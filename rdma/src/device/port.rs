@@ -151,7 +151,7 @@ impl Port {
         let extended = self
             .device
             .0
-            .verbs()
+            .driver
             .query_port(self.number)
             .map_err(|errno| Error::kernel("query the port", errno))?;
         let queried = extended.legacy_resp;
@@ -204,7 +204,7 @@ impl Port {
         let table = self
             .device
             .0
-            .verbs()
+            .driver
             .query_gid_table()
             .map_err(|errno| Error::kernel("read the GID table", errno))?;
         Ok(table
@@ -221,7 +221,7 @@ impl Port {
     #[doc(alias = "ibv_query_pkey")]
     pub fn p_keys(&self) -> Result<Vec<u16>> {
         let keys = (0..self.attributes()?.p_key_slots)
-            .map(|index| self.device.0.verbs().query_p_key(self.number, index));
+            .map(|index| self.device.0.driver.query_p_key(self.number, index));
         keys.collect::<Result<_, _>>()
             .map_err(|errno| Error::kernel("read the P_Key table", errno))
     }

@@ -6,6 +6,8 @@ use std::marker::PhantomData;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use rdma_providers::driver::RegionSpec;
+
 use super::attached::Region;
 use super::region::{Keys, not_registered_there};
 use super::{Attachable, Registrar, RemoteSlice, Writable};
@@ -62,15 +64,14 @@ impl Registrar {
             R::GRANTED.access() | self.hints,
         );
         let (keys, result) = Keys::register(&self.domains, length, |domain| {
-            let verbs = domain.context().verbs();
-            verbs.reg_dmabuf_mr(
-                &domain.domain().object,
-                file.as_fd(),
-                offset,
-                length as u64,
-                address,
+            let spec = RegionSpec {
+                domain: domain.domain(),
+                length: length as u64,
+                iova: address,
                 access,
-            )
+            };
+            let driver = &domain.context().driver;
+            driver.register_dma_buf(file.as_fd(), offset, &spec)
         });
         result.map_err(|error| match error {
             Error::Unsupported { reason, .. } => Error::Unsupported { operation, reason },

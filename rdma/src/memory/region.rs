@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use rdma_providers::driver::RegionSpec;
 use rdma_sys::abi::Access;
 use rdma_sys::{Errno, Object};
 
@@ -81,17 +82,15 @@ impl Keys {
         assert!(offset <= storage.capacity() && length <= storage.capacity() - offset);
         let start = (storage.data().as_ptr().expose_provenance() + offset) as u64;
         Self::register(domains, length, |domain| {
-            // SAFETY: the range is within the storage, which the object keeps, and the caller
-            // vouches for the access.
-            let registered = unsafe {
-                domain.context().verbs().reg_mr(
-                    &domain.domain().object,
-                    start,
-                    length as u64,
-                    address,
-                    access,
-                )
+            let spec = RegionSpec {
+                domain: domain.domain(),
+                length: length as u64,
+                iova: address,
+                access,
             };
+            // SAFETY: the range is within the storage, which the object keeps, and the caller
+            // makes no reference to bytes that a peer may write.
+            let registered = unsafe { domain.context().driver.register_memory(start, &spec) };
             registered.inspect(|(object, _)| object.keep(storage.clone()))
         })
     }

@@ -34,7 +34,7 @@ impl Driver {
         Ok(Self {
             hub: Arc::downgrade(hub),
             completions: Readiness::of(&lock(&hub.queues).cq)?,
-            events: Readiness::of(hub.context().verbs().events())?,
+            events: Readiness::of(hub.context().driver.events())?,
             notices,
         })
     }

@@ -1,5 +1,6 @@
 //! What the kernel driver refuses.
 
+use rdma_providers::Driver;
 use rdma_providers::driver::{RecvSize, SharedSpec};
 use rdma_sys::abi::{self, mlx4, qp_type};
 use rdma_sys::{Errno, Pages, page_size};

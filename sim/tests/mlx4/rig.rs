@@ -22,7 +22,7 @@ pub struct Rig {
     keys: Keys,
     memory: Pages,
     pub domain: Domain,
-    pub driver: Box<dyn Driver>,
+    pub driver: rdma_providers::Uverbs,
     fabric: Fabric,
 }
 
@@ -36,7 +36,7 @@ impl Rig {
         let spec = CompletionSpec {
             id: 0,
             entries: 15,
-            channel: -1,
+            channel: None,
             vector: 0,
             exact_size: false,
             wide_entries: false,

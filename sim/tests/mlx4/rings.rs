@@ -18,7 +18,7 @@ fn inline_data_of_every_length_arrives_at_every_stride() {
     let mut random = fastrand::Rng::with_seed(1);
     for most in [28, 88, 208, 448, 912] {
         let mut rig = Rig::new(1, most);
-        assert_eq!(rig.qp.limits.inline, most);
+        assert_eq!(rig.qp.capabilities.inline, most);
         // Shuffled and repeated, so that short WQEs follow long ones in the same slots.
         let mut lengths: Vec<_> = (1..=most).cycle().take(1000).collect();
         random.shuffle(&mut lengths);

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rdma_providers::completion::Side;
 use rdma_providers::dispatch::AnySendRing;
-use rdma_providers::driver::SendLimits;
+use rdma_providers::driver::Capabilities;
 use rdma_providers::work::{Payload, SendRing, Work, Written};
 use rdma_providers::{with_card_ring, with_ring};
 
@@ -30,6 +30,7 @@ use crate::work::request::plan::Plan;
 pub(crate) struct Sender {
     ring: AnySendRing,
     rules: Rules,
+    inline_within_mtu: bool,
     books: Books,
     /// For requests that are posted alone. Anything else that posts closes it.
     window: Window,
@@ -52,7 +53,7 @@ impl Sender {
         ring: AnySendRing,
         pair: Arc<Pair>,
         scope: Scope,
-        limits: SendLimits,
+        limits: Capabilities,
         atomics: bool,
         read_segments: u32,
     ) -> Self {
@@ -65,6 +66,7 @@ impl Sender {
         Self {
             ring,
             rules,
+            inline_within_mtu: limits.inline_within_mtu,
             books: Books {
                 pair,
                 signaled_to: 0,
@@ -93,12 +95,9 @@ impl Sender {
     }
 
     pub fn connected(&mut self, service_level: u8, mtu: PathMtu) {
-        fn inline_within_mtu<R: SendRing>(_: &R) -> bool {
-            R::INLINE_WITHIN_MTU
-        }
         with_ring!(AnySendRing, &mut self.ring, |ring| {
             ring.connected(service_level);
-            if inline_within_mtu(ring) {
+            if self.inline_within_mtu {
                 self.rules.max_inline = self.rules.max_inline.min(mtu.bytes() as usize);
             }
         });

@@ -10,11 +10,10 @@ mod table;
 mod wait;
 
 use std::fmt;
-use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
-use rdma_providers::driver::CompletionSpec;
-use rdma_sys::{EventFile, Object, Waker};
+use rdma_providers::driver::{Channel, CompletionSpec};
+use rdma_sys::{Object, Waker};
 use typed_builder::TypedBuilder;
 
 use crate::datapath::inbox::Inbox;
@@ -58,7 +57,7 @@ pub(crate) struct Shared {
     pub id: u64,
     pub inbox: Inbox,
     pub object: Arc<Object>,
-    channel: EventFile,
+    channel: Box<dyn Channel>,
     pub context: Arc<Context>,
 }
 
@@ -132,15 +131,15 @@ impl Device {
             context.attributes.completion_vectors.max(1) - 1,
         )?;
         let channel = context
-            .verbs()
-            .create_comp_channel()
+            .driver
+            .create_channel()
             .map_err(|errno| Error::kernel(operation, errno))?;
         let waker = Waker::new(channel.as_fd()).map_err(|errno| Error::system(operation, errno))?;
         let id = next_id();
         let spec = CompletionSpec {
             id,
             entries,
-            channel: channel.as_raw_fd(),
+            channel: Some(&*channel),
             vector,
             exact_size,
             wide_entries,
@@ -250,7 +249,7 @@ impl Iterator for Completions<'_> {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.context.verbs().in_owner_process() {
+        if self.context.driver.in_owner_process() {
             self.context.completion_queues.remove(self.id);
         }
     }

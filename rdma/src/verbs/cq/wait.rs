@@ -6,7 +6,6 @@ use std::time::Duration;
 use rdma_providers::completion::CompletionRing;
 use rdma_providers::with_ring;
 use rdma_sys::Errno;
-use rdma_sys::abi::CompEventDesc;
 
 use super::CompletionQueue;
 use crate::types::error::{Error, Result};
@@ -35,10 +34,7 @@ impl CompletionQueue {
             }
             armed?;
             let context = &self.handle.0.context;
-            let ready = rdma_sys::wait(
-                [self.as_fd(), context.verbs().events().as_fd()],
-                deadline.left(),
-            );
+            let ready = rdma_sys::wait([self.as_fd(), context.driver.events()], deadline.left());
             if let [_, true] = ready.map_err(|errno| Error::system(WAIT, errno))? {
                 context.collect_events();
             }
@@ -72,9 +68,9 @@ impl CompletionQueue {
         let shared = &self.handle.0;
         shared.inbox.waker.clear();
         let armed = with_ring!(AnyCompletionRing, &mut self.consumer.ring, |ring| loop {
-            match shared.channel.read::<CompEventDesc>() {
-                Ok(Some(_)) => ring.event_read(),
-                Ok(None) => break ring.arm(solicited_only),
+            match shared.channel.take_event() {
+                Ok(true) => ring.event_read(),
+                Ok(false) => break ring.arm(solicited_only),
                 Err(errno) => break Err(errno),
             }
         });

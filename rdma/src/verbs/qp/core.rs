@@ -159,7 +159,7 @@ impl Drop for Core {
     fn drop(&mut self) {
         let (pair, context) = (self.pair(), self.domain.context());
         // A forked child must not stop the parent's queue pair, nor wait for its locks.
-        if !context.verbs().in_owner_process() {
+        if !context.driver.in_owner_process() {
             return mem::forget(pair.clone());
         }
         self.release_shared_receive();

@@ -56,8 +56,8 @@ impl Core {
         let queried = self
             .domain
             .context()
-            .verbs()
-            .query_qp(&self.pair().object, QpAttrMask::all());
+            .driver
+            .query_queue_pair(&self.pair().object, QpAttrMask::all());
         let queried = queried.map_err(|errno| Error::kernel("query the queue pair", errno))?;
         let path = queried.dest;
         Ok(QueuePairAttributes {

@@ -5,7 +5,6 @@ mod poll;
 mod post;
 
 use std::collections::VecDeque;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use rdma_providers::completion::CompletionRing;
@@ -16,6 +15,7 @@ use rdma_providers::driver::{
 };
 use rdma_providers::with_ring;
 use rdma_providers::work::{AddressVector, RecvRing, SendRing};
+use rdma_providers::{Driver as _, Uverbs};
 use rdma_sys::abi::{Access, CompEventDesc, ModifyQp, QpAttrMask, link_layer, qp_state};
 use rdma_sys::{DeviceInfo, EventFile, Kernel, Object, Pages};
 
@@ -32,7 +32,7 @@ pub struct Ours {
     channel: EventFile,
     _region: Object,
     domain: Domain,
-    provider: Box<dyn rdma_providers::Driver>,
+    provider: Uverbs,
     is_ethernet: bool,
 }
 
@@ -128,7 +128,7 @@ impl Ours {
         let spec = CompletionSpec {
             id: self.cqs.len() as u64,
             entries,
-            channel: self.channel.as_raw_fd(),
+            channel: Some(&self.channel),
             vector: 0,
             exact_size: false,
             wide_entries,
@@ -156,7 +156,7 @@ impl Ours {
         let Ok(queues) = created else {
             return Answer::Refused;
         };
-        let (number, inline) = (queues.number, queues.limits.inline);
+        let (number, inline) = (queues.number, queues.capabilities.inline);
         self.qps.push(QueuePair {
             queues,
             transport: spec.transport,
@@ -191,7 +191,7 @@ impl Ours {
 
     /// Starts the flush on a device that waits to be asked.
     fn flush(&mut self, qp: usize) {
-        if self.qps[qp].queues.flushes_on_request {
+        if self.qps[qp].queues.capabilities.flushes_on_request {
             let (attr_mask, qp_state) = (QpAttrMask::STATE.bits(), qp_state::ERR);
             self.modify(
                 qp,

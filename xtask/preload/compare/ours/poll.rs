@@ -70,7 +70,7 @@ impl Ours {
     fn retire(&mut self, index: usize, entry: &Entry) -> Request {
         let qp = &mut self.qps[index];
         let request = if entry.side == Side::Send {
-            let mask = qp.queues.limits.counter_mask;
+            let mask = qp.queues.capabilities.counter_mask;
             let mut sends = iter::from_fn(|| qp.sends.pop_front());
             let found = sends.find(|(counter, _)| (counter ^ entry.counter as u16) & mask == 0);
             found.map(|(_, request)| request)
@@ -119,7 +119,7 @@ fn check_quick(quick: Quick, entry: &Entry, qp: &QueuePair) {
         .filter(|success| success.scattered.is_none());
     let agrees = match quick {
         Quick::Sent { queue, counter } => {
-            let mask = qp.queues.limits.counter_mask;
+            let mask = qp.queues.capabilities.counter_mask;
             let is_same = queue == entry.queue && (counter ^ entry.counter as u16) & mask == 0;
             is_same && entry.side == Side::Send && plain.is_some()
         }

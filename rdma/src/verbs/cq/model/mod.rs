@@ -105,7 +105,7 @@ fn check(depth: u32, posted: u16, produce: fn(Producer, Arc<Pair>, Ticket) -> Ve
     let thread = || loom::thread::Builder::new().stack_size(1 << 14);
     let consume = move || {
         let (mut ring, context) = (Card::default(), device.context().clone());
-        let channel = context.verbs().create_comp_channel().unwrap();
+        let channel = context.driver.create_channel().unwrap();
         let waker = Waker::new(channel.as_fd()).unwrap();
         let queue = Arc::new(Shared {
             id: 0,
