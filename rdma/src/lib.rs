@@ -51,6 +51,14 @@
 //!
 //! Searching these pages for a libibverbs name, such as `ibv_post_send`, finds its counterpart.
 //!
+//! # Features
+//!
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `sim` | on | the software NIC: `sim:` devices, and the module of that name |
+//! | `tokio` | off | async connections |
+//! | `serde` | off | `Serialize` and `Deserialize` for endpoints and remote slices |
+//!
 //! # Safety
 //!
 //! No safe program has undefined behaviour, whatever it leaks, drops or panics in, and whatever its
@@ -64,6 +72,7 @@
 
 pub mod cm;
 pub mod net;
+#[cfg(feature = "sim")]
 pub mod sim;
 #[cfg(feature = "tokio")]
 pub mod tokio;
@@ -86,7 +95,7 @@ pub use memory::{
     Attachable, Attached, AttachedRange, Buffer, Buffers, BuffersIntoIter, DeviceMemory, Exposed,
     HugePages, Owner, Pool, Registrar, RemoteSlice, SharedBuffer, Writable, raw,
 };
-pub use types::error::{Error, Refused, Result};
+pub use types::error::{Error, ErrorKind, Refused, Result};
 pub use types::{mtu, rights, state, transport};
 pub use verbs::cq::{
     CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Completions,

@@ -63,7 +63,7 @@ use typed_builder::TypedBuilder;
 
 use crate::device::Device;
 use crate::types::error::{Error, Result};
-use crate::verbs::qp::default_by_builder;
+use crate::types::settings::settings;
 
 /// The names of the software devices that together cover every kind of ring and doorbell.
 ///
@@ -101,7 +101,12 @@ pub struct Faults {
     delay: Duration,
 }
 
-default_by_builder!(Faults);
+settings!(Faults {
+    with_loss => loss: f64,
+    with_duplication => duplication: f64,
+    with_reordering => reordering: f64,
+    with_delay => delay: Duration,
+});
 
 /// A private network of software devices, for tests. It opens no network socket.
 ///

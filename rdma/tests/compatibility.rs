@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use rdma::mtu::Negotiated;
+use rdma::rights::{Includes, ReadOnly, ReadWrite, ReadWriteAtomic, WriteOnly};
 use rdma::sim::Faults;
 use rdma::state::{Init, OwnRq, Rtr, Rts, Unset};
 use rdma::transport::Rc;
@@ -11,7 +12,7 @@ use rdma::{
     AnyQueuePair, Batch, Cause, CompletionOptions, Endpoint, Error, Failure, LocalAddress,
     QueuePair, QueuePairBuilder, RecvCaps, Retries, SendCaps,
 };
-use static_assertions::assert_type_eq_all;
+use static_assertions::{assert_impl_all, assert_not_impl_any, assert_type_eq_all};
 
 assert_type_eq_all!(QueuePair<Rc, Rts>, QueuePair<Rc, Rts<Negotiated>, OwnRq>);
 assert_type_eq_all!((Init, Rtr), (Init<Negotiated>, Rtr<Negotiated>));
@@ -20,6 +21,10 @@ assert_type_eq_all!(QueuePairBuilder<Rc>, QueuePairBuilder<Rc, Unset, Unset>);
 assert_type_eq_all!(Batch<'static, Rc>, Batch<'static, Rc, Negotiated>);
 assert_type_eq_all!(Endpoint<Rc>, Endpoint<Rc, Negotiated>);
 assert_type_eq_all!(LocalAddress, LocalAddress<Negotiated>);
+assert_impl_all!(ReadWriteAtomic: Includes<ReadOnly>, Includes<WriteOnly>, Includes<ReadWrite>);
+assert_not_impl_any!(ReadOnly: Includes<WriteOnly>, Includes<ReadWrite>);
+assert_not_impl_any!(WriteOnly: Includes<ReadOnly>, Includes<ReadWrite>);
+assert_not_impl_any!(ReadWrite: Includes<ReadWriteAtomic>);
 #[cfg(feature = "tokio")]
 assert_type_eq_all!(rdma::tokio::Connection, rdma::tokio::Connection<Rc>);
 
@@ -49,6 +54,25 @@ fn every_setter_keeps_its_name_its_type_and_its_default() {
         .reordering(0_f64)
         .delay(Duration::ZERO);
     assert_eq!(faults.build(), Faults::default());
+}
+
+#[test]
+fn with_methods_set_what_the_builders_do() {
+    let built = SendCaps::builder().depth(1).segments(2).inline(3).build();
+    assert_eq!(
+        SendCaps::default()
+            .with_depth(1)
+            .with_segments(2)
+            .with_inline(3),
+        built
+    );
+    let built = RecvCaps::builder().depth(1).segments(2).build();
+    assert_eq!(RecvCaps::default().with_depth(1).with_segments(2), built);
+    let built = Retries::builder().retries(1).rnr_retries(Some(2)).build();
+    assert_eq!(
+        Retries::default().with_retries(1).with_rnr_retries(Some(2)),
+        built
+    );
 }
 
 #[test]

@@ -35,7 +35,7 @@ mod wire;
 pub use error::Error;
 pub use fabric::{Fabric, Node};
 pub use memory::Access;
-pub use name::{is_name, variants};
+pub use name::variants;
 pub use named::open;
 pub use network::Faults;
 #[doc(hidden)]

@@ -17,11 +17,6 @@ fn after_prefix(name: &str) -> Option<&str> {
     prefix.trim().eq_ignore_ascii_case("sim").then_some(rest)
 }
 
-/// Whether a name asks for a software device, whether or not there is such a device.
-pub fn is_name(name: &str) -> bool {
-    after_prefix(name).is_some()
-}
-
 /// The names of the devices that test suites cover.
 pub fn variants() -> Vec<&'static str> {
     FAMILIES

@@ -19,10 +19,10 @@ const EXAMPLES: &str = "typed-rdma-examples";
 
 pub fn run() -> Result<()> {
     let sh = paths::shell()?;
-    for features in ["", "serde", "tokio", "serde,tokio"] {
+    for features in ["", "sim", "serde", "tokio", "sim,serde,tokio"] {
         cmd!(
             sh,
-            "{CARGO} clippy --quiet --package typed-rdma --features {features} -- --deny warnings"
+            "{CARGO} clippy --quiet --package typed-rdma --no-default-features --features {features} -- --deny warnings"
         )
         .run()?;
     }

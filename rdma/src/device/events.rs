@@ -1,6 +1,7 @@
 //! What a device reports apart from completions.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -24,8 +25,9 @@ const BACKLOG_LIMIT: usize = 4096;
 /// ```
 /// let device = rdma::Device::open("sim:mlx5")?;
 /// while let Some(event) = device.poll_event() {
-///     if let rdma::Event::PortDown { port, .. } = event {
-///         println!("port {port} is down");
+///     println!("{event}");
+///     if let rdma::Event::DeviceGone = event {
+///         break;
 ///     }
 /// }
 /// # Ok::<(), rdma::Error>(())
@@ -123,6 +125,44 @@ pub enum Event {
         /// Which.
         queue: SharedReceiveQueueId,
     },
+}
+
+/// One line for a log, such as `port 1 is down`.
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::DeviceGone => Cause::DeviceGone.fmt(f),
+            Self::PortUp { port } => write!(f, "port {port} is up"),
+            Self::PortDown { port } => write!(f, "port {port} is down"),
+            Self::AddressChanged { port } => write!(f, "port {port}'s addresses have changed"),
+            Self::PartitionsChanged { port } => write!(f, "port {port}'s P_Key table has changed"),
+            Self::SubnetManagerChanged { port } => {
+                write!(f, "port {port}'s subnet manager has changed or restarted")
+            }
+            Self::CompletionQueueFailed { queue } => {
+                write!(f, "completion queue {} has overflowed", queue.0)
+            }
+            Self::QueuePairFailed { queue_pair, cause } => {
+                write!(f, "queue pair {} has failed: {cause}", queue_pair.0)
+            }
+            Self::FirstPacket { queue_pair } => {
+                write!(f, "queue pair {} has had its first packet", queue_pair.0)
+            }
+            Self::LastReceiveTaken { queue_pair } => {
+                write!(
+                    f,
+                    "queue pair {} takes no more shared receives",
+                    queue_pair.0
+                )
+            }
+            Self::SharedQueueLow { queue } => {
+                write!(f, "shared receive queue {} is below its limit", queue.0)
+            }
+            Self::SharedQueueFailed { queue } => {
+                write!(f, "shared receive queue {} has failed", queue.0)
+            }
+        }
+    }
 }
 
 impl Event {
@@ -271,5 +311,26 @@ impl AsFd for Device {
 impl AsRawFd for Device {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_shown_as_a_sentence_that_names_its_subject() {
+        let shown = |event_type| {
+            let record = AsyncEventDesc {
+                element: 7,
+                event_type,
+                ..Default::default()
+            };
+            Event::decode(record).unwrap().to_string()
+        };
+        assert_eq!(shown(event::PORT_ERR), "port 7 is down");
+        assert_eq!(shown(event::CQ_ERR), "completion queue 7 has overflowed");
+        let failed = format!("queue pair 7 has failed: {}", Cause::PeerViolatedAccess);
+        assert_eq!(shown(event::QP_ACCESS_ERR), failed);
     }
 }

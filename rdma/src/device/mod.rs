@@ -106,10 +106,8 @@ impl Device {
     /// There is no such device, its node is missing or forbidden, or its driver has no provider.
     #[doc(alias = "ibv_open_device")]
     pub fn open(name: &str) -> Result<Self> {
-        if rdma_sim::is_name(name) {
-            let (kernel, info) =
-                rdma_sim::open(name).map_err(|error| Error::unavailable(name, error))?;
-            return Self::on(kernel, info);
+        if after_prefix(name, "sim").is_some() {
+            return Self::open_software(name);
         }
         let (name, devices) = (name.trim(), Self::list()?);
         let exact = devices.iter().find(|device| device.name() == name);
@@ -130,6 +128,20 @@ impl Device {
         let node =
             DeviceNode::open(&found.listed).map_err(|error| Error::unavailable(name, error))?;
         Self::on(Arc::new(node), found.listed.clone())
+    }
+
+    #[cfg(feature = "sim")]
+    fn open_software(name: &str) -> Result<Self> {
+        let (kernel, info) =
+            rdma_sim::open(name).map_err(|error| Error::unavailable(name, error))?;
+        Self::on(kernel, info)
+    }
+
+    #[cfg(not(feature = "sim"))]
+    fn open_software(name: &str) -> Result<Self> {
+        let reason =
+            "this program was built without the software NIC (turn on typed-rdma's `sim` feature)";
+        Err(Error::unavailable(name, reason))
     }
 
     pub(crate) fn on(kernel: Arc<dyn Kernel>, info: rdma_sys::DeviceInfo) -> Result<Self> {
@@ -165,6 +177,12 @@ impl Device {
     pub fn locked_memory_limit(&self) -> Option<u64> {
         self.0.locked_memory_limit()
     }
+}
+
+/// What follows `prefix` and a colon in a device's name.
+fn after_prefix<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
+    let (first, rest) = name.split_once(':').unwrap_or((name, ""));
+    first.trim().eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 impl fmt::Debug for Device {

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::types::encoding::{Envelope, serde_by_encoding, write_text};
 use crate::types::error::{Error, Result, check_bounds};
-use crate::types::rights::{Granted, Rights};
+use crate::types::rights::{self, Granted, Includes, Rights};
 
 /// A range of a peer's memory that READ, WRITE or atomics can name, as its [`Rights`] allow.
 ///
@@ -112,6 +112,27 @@ impl<R: Rights> RemoteSlice<R> {
             length as u64,
             self.key,
         ))
+    }
+
+    /// The same range with fewer rights, for code or a peer that needs no more. The key stays the
+    /// same, so this prevents mistakes and is no barrier: the device allows what the owner exposed.
+    ///
+    /// ```
+    /// use rdma::RemoteSlice;
+    /// use rdma::rights::{ReadOnly, ReadWrite};
+    ///
+    /// let pd = rdma::Device::open("sim:mlx5")?.protection_domain()?;
+    /// let exposed = pd.buffer(4096)?.expose(ReadWrite)?;
+    /// let for_readers: RemoteSlice<ReadOnly> = exposed.remote().narrow();
+    /// assert!(RemoteSlice::<ReadWrite>::from_bytes(&for_readers.to_bytes()).is_err());
+    /// # Ok::<(), rdma::Error>(())
+    /// ```
+    #[inline]
+    pub fn narrow<Fewer: rights::Remote>(&self) -> RemoteSlice<Fewer>
+    where
+        R: Includes<Fewer>,
+    {
+        RemoteSlice::new(self.address, self.length, self.key)
     }
 
     /// A versioned encoding, which every later release reads. `to_string` gives it as text.

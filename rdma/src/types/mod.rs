@@ -4,6 +4,7 @@ pub(crate) mod encoding;
 pub(crate) mod error;
 pub mod mtu;
 pub mod rights;
+pub(crate) mod settings;
 pub mod state;
 pub mod transport;
 pub(crate) mod util;

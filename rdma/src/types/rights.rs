@@ -46,6 +46,23 @@ pub trait AllowsWrite: Rights {}
 )]
 pub trait AllowsAtomic: Rights {}
 
+/// Rights that allow all that `Fewer` does, so that a slice can be
+/// [narrowed](crate::RemoteSlice::narrow) to those.
+#[diagnostic::on_unimplemented(
+    message = "a remote slice with `{Self}` rights cannot be narrowed to `{Fewer}`",
+    note = "only its owner can grant more rights, by exposing the memory with them"
+)]
+pub trait Includes<Fewer: Remote>: Rights {}
+
+#[diagnostic::do_not_recommend]
+impl<R: AllowsRead> Includes<ReadOnly> for R {}
+#[diagnostic::do_not_recommend]
+impl<R: AllowsWrite> Includes<WriteOnly> for R {}
+#[diagnostic::do_not_recommend]
+impl<R: AllowsRead + AllowsWrite> Includes<ReadWrite> for R {}
+#[diagnostic::do_not_recommend]
+impl<R: AllowsRead + AllowsWrite + AllowsAtomic> Includes<ReadWriteAtomic> for R {}
+
 mod private {
     pub(crate) trait Grants: crate::types::util::Sealed {
         const GRANTED: super::Granted;

@@ -1,6 +1,7 @@
 //! Errors of the control path. Each names the operation, the cause and, if there is one, the remedy.
 
 mod checks;
+mod kind;
 mod refused;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use rdma_providers::Error as ProviderError;
 use rdma_sys::Errno;
 
 pub(crate) use self::checks::{check_bounds, check_count, check_range};
+pub use self::kind::ErrorKind;
 pub use self::refused::Refused;
 use crate::types::mtu::PathMtu;
 use crate::verbs::qp::Stage;
@@ -351,9 +353,11 @@ impl From<Error> for io::Error {
 
 fn device_choices(available: &[String]) -> String {
     let software = "a software device: sim:mlx5, sim:mlx4 or sim:hns";
-    match available {
-        [] => format!("this machine has none (use {software})"),
-        names => format!("use one of {}, or {software}", names.join(", ")),
+    match (available, cfg!(feature = "sim")) {
+        ([], true) => format!("this machine has none (use {software})"),
+        ([], false) => "this machine has none".to_owned(),
+        (names, true) => format!("use one of {}, or {software}", names.join(", ")),
+        (names, false) => format!("use one of {}", names.join(", ")),
     }
 }
 

@@ -19,8 +19,8 @@ use typed_builder::TypedBuilder;
 use crate::datapath::inbox::Inbox;
 use crate::device::{Context, Device};
 use crate::types::error::{Error, Result, check_count, check_range};
+use crate::types::settings::settings;
 use crate::types::util::next_id;
-use crate::verbs::qp::default_by_builder;
 use crate::work::completion::Completion;
 use consumer::Consumer;
 
@@ -90,7 +90,11 @@ pub struct CompletionOptions {
     wide_entries: bool,
 }
 
-default_by_builder!(CompletionOptions);
+settings!(CompletionOptions {
+    with_vector => vector: u32,
+    with_exact_size => exact_size: bool,
+    with_wide_entries => wide_entries: bool,
+});
 
 impl Device {
     /// Creates a completion queue with room for at least `entries` completions: the sum of the

@@ -7,6 +7,7 @@ use rdma_providers::work::MAX_SEGMENTS;
 use typed_builder::TypedBuilder;
 
 use crate::types::error::{Result, check_count};
+use crate::types::settings::settings;
 
 /// That of rdma-core's examples.
 pub(super) const DEFAULT_Q_KEY: u32 = 0x1111_1111;
@@ -21,7 +22,13 @@ pub(super) const DEFAULT_Q_KEY: u32 = 0x1111_1111;
 ///   device takes.
 ///
 /// ```
-/// let caps = rdma::SendCaps::builder().depth(256).segments(2).build();
+/// let mut caps = rdma::SendCaps::builder().depth(256).segments(2).build();
+///
+/// // Every struct of settings also has `with_` methods, for a setting that is not always made.
+/// # let small_messages = true;
+/// if small_messages {
+///     caps = caps.with_inline(128);
+/// }
 /// ```
 #[doc(alias = "ibv_qp_cap")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
@@ -119,15 +126,18 @@ pub enum InlineScatter {
     ReceivesAndReads,
 }
 
-macro_rules! default_by_builder {
-    ($($name:ident),*) => {$(
-        impl Default for $name {
-            fn default() -> Self {
-                Self::builder().build()
-            }
-        }
-    )*};
-}
-pub(crate) use default_by_builder;
-
-default_by_builder!(SendCaps, RecvCaps, Retries);
+settings!(SendCaps {
+    with_depth => depth: usize,
+    with_segments => segments: usize,
+    with_inline => inline: usize,
+});
+settings!(RecvCaps {
+    with_depth => depth: usize,
+    with_segments => segments: usize,
+});
+settings!(Retries {
+    with_ack_timeout => ack_timeout: Duration,
+    with_retries => retries: u8,
+    with_rnr_retries => rnr_retries: Option<u8>,
+    with_rnr_delay => rnr_delay: Duration,
+});

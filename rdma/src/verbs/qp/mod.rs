@@ -24,7 +24,6 @@ pub use abort::AbortHandle;
 pub use any::AnyQueuePair;
 pub use batch::Batch;
 pub use builder::QueuePairBuilder;
-pub(crate) use caps::default_by_builder;
 pub use caps::{InlineScatter, RecvCaps, Retries, SendCaps};
 pub use endpoint::Endpoint;
 pub(crate) use endpoint::check_number;
