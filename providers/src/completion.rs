@@ -17,11 +17,63 @@ pub struct Cqe(pub NonNull<u8>);
 pub enum Quick {
     /// A send-queue request of any opcode succeeded, and the CQE holds no payload.
     Sent { queue: u32, counter: u16 },
-    /// A SEND with no immediate arrived, and the CQE holds no payload. The caller uses this only
-    /// for a connected queue pair's own receive queue, and otherwise decodes the CQE in full.
-    Received { queue: u32, length: u32 },
+    /// A SEND arrived. The caller uses this only for a connected queue pair.
+    Received {
+        queue: u32,
+        /// A shared receive's index. Unused for other receives.
+        index: u32,
+        /// Not to be trusted, except as `payload` says.
+        length: u32,
+        /// In host order.
+        immediate: Option<u32>,
+        /// Set if the device left the message in the CQE. `length` bytes are then readable here,
+        /// and do not change, until the ring advances.
+        payload: Option<NonNull<u8>>,
+    },
     /// Anything else.
     Other,
+    /// There is no CQE.
+    Empty,
+}
+
+impl Quick {
+    /// Whether it says what the full decoding of the same CQE does, if it says anything.
+    pub fn agrees_with(self, entry: &Entry) -> bool {
+        let Ok(success) = entry.result else {
+            return self == Self::Other;
+        };
+        match self {
+            Self::Sent { queue, counter } => {
+                (
+                    entry.side,
+                    entry.queue,
+                    entry.counter as u16,
+                    success.scattered,
+                ) == (Side::Send, queue, counter, None)
+            }
+            Self::Received {
+                queue,
+                index,
+                length,
+                immediate,
+                payload,
+            } => {
+                let is_same_payload = match success.scattered {
+                    Some(Scattered::Cqe { data, capacity }) => {
+                        payload == Some(data) && length <= capacity
+                    }
+                    Some(Scattered::ReceiveWqe) => false,
+                    None => payload.is_none(),
+                };
+                (entry.side, entry.queue, entry.counter) == (Side::Receive, queue, index)
+                    && (success.length, success.immediate, success.is_write)
+                        == (length, immediate, false)
+                    && is_same_payload
+            }
+            Self::Other => true,
+            Self::Empty => false,
+        }
+    }
 }
 
 /// A CQE in full.
@@ -102,9 +154,15 @@ pub enum PacketType {
 }
 
 /// The consumer's side of a completion queue.
-pub trait CompletionRing {
+///
+/// # Safety
+/// The caller gives a request's memory back to its owner on the strength of a CQE. So a CQE, failed
+/// or not, means that the device has finished with the memory of the request that it names, and
+/// **of every earlier request of the same send queue**, signalled or not. CQEs come in the order
+/// in which the device wrote them, and each comes once.
+pub unsafe trait CompletionRing: Send + Sync {
     /// The next CQE, if software owns it, after the barrier that makes the rest of it readable.
-    fn peek(&self) -> Option<Cqe>;
+    fn peek(&mut self) -> Option<Cqe>;
 
     /// Decodes the common cases. Inlined into the user's poll loop.
     ///
@@ -117,6 +175,23 @@ pub trait CompletionRing {
     /// # Safety
     /// As for [`quick`](Self::quick).
     unsafe fn decode(&self, cqe: Cqe) -> Option<Entry>;
+
+    /// Peeks, and decodes the common cases.
+    #[inline(always)]
+    fn peek_quick(&mut self) -> Quick {
+        match self.peek() {
+            // SAFETY: it was just peeked.
+            Some(cqe) => unsafe { self.quick(cqe) },
+            None => Quick::Empty,
+        }
+    }
+
+    /// Peeks, and decodes any CQE. The outer `None` is an empty ring.
+    #[inline(always)]
+    fn peek_entry(&mut self) -> Option<Option<Entry>> {
+        // SAFETY: it was just peeked.
+        self.peek().map(|cqe| unsafe { self.decode(cqe) })
+    }
 
     /// Gives the peeked CQE back to the device, and publishes the new position.
     fn advance(&mut self);

@@ -24,45 +24,64 @@ pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Uverbs, Error> 
 }
 
 macro_rules! any_ring {
-    ($(#[$doc:meta])* $name:ident, $ring:ident) => {
+    ($(#[$doc:meta])* $name:ident, $ring:ident, $trait:path) => {
         $(#[$doc])*
         #[repr(u8)]
         pub enum $name {
-            // With a gap in the tags a match is a comparison or two, and not a jump table.
+            // Optimiser trick: with a gap in the tags, a match is a comparison or two and not a
+            // jump table.
             Mlx5(crate::mlx5::$ring) = 2,
             Mlx4(crate::mlx4::$ring) = 0,
             Hns(crate::hns::$ring) = 1,
-            Rxe(crate::rxe::$ring) = 0x7f,
+            /// A provider that calls the kernel or a library anyway, so that a virtual call costs
+            /// it little, and keeps its code out of every caller.
+            Other(Box<dyn $trait>) = 0x7f,
         }
     };
 }
 
 any_ring!(
     /// Any family's [`SendRing`](crate::work::SendRing).
-    AnySendRing, SendQueue
+    AnySendRing, SendQueue, crate::work::SendRing
 );
 any_ring!(
     /// Any family's [`RecvRing`](crate::work::RecvRing).
-    AnyRecvRing, RecvQueue
+    AnyRecvRing, RecvQueue, crate::work::RecvRing
 );
 any_ring!(
     /// Any family's [`SharedRing`](crate::work::SharedRing).
-    AnySharedRing, SharedQueue
+    AnySharedRing, SharedQueue, crate::work::SharedRing
 );
 any_ring!(
     /// Any family's [`CompletionRing`](crate::completion::CompletionRing).
-    AnyCompletionRing, CompletionQueue
+    AnyCompletionRing, CompletionQueue, crate::completion::CompletionRing
 );
 
-/// Evaluates `$body` with `$ring` bound to the provider's own type, once for each family.
+/// Evaluates `$body` with `$ring` bound to a `&mut` of the provider's own type, once for each family.
+///
+/// `$may_flush` is false, as a constant, for the families that never have
+/// [`flushes_on_request`](crate::driver::Capabilities::flushes_on_request).
 #[macro_export]
 macro_rules! with_ring {
-    ($any:ident, $value:expr, |$ring:ident| $body:expr) => {
+    ($any:ident, $value:expr, |$ring:ident $(, $may_flush:ident)?| $body:expr) => {
         match $value {
-            $crate::dispatch::$any::Mlx5($ring) => $body,
-            $crate::dispatch::$any::Mlx4($ring) => $body,
-            $crate::dispatch::$any::Hns($ring) => $body,
-            $crate::dispatch::$any::Rxe($ring) => $body,
+            $crate::dispatch::$any::Mlx5($ring) => {
+                $(let $may_flush = false;)?
+                $body
+            }
+            $crate::dispatch::$any::Mlx4($ring) => {
+                $(let $may_flush = false;)?
+                $body
+            }
+            $crate::dispatch::$any::Hns($ring) => {
+                $(let $may_flush = true;)?
+                $body
+            }
+            $crate::dispatch::$any::Other(boxed) => {
+                let $ring = &mut **boxed;
+                $(let $may_flush = true;)?
+                $body
+            }
         }
     };
 }
@@ -78,7 +97,7 @@ macro_rules! with_card_ring {
             $crate::dispatch::$any::Mlx5($ring) => $body,
             $crate::dispatch::$any::Mlx4($ring) => $body,
             $crate::dispatch::$any::Hns($ring) => $body,
-            $crate::dispatch::$any::Rxe(_) => {}
+            $crate::dispatch::$any::Other(_) => {}
         }
     };
 }

@@ -117,10 +117,12 @@ pub struct Written {
 ///
 /// The hot methods are inlined into the user's code, where the operation, the flags and the
 /// number of segments are usually constants.
-pub trait SendRing {
-    /// As [`Capabilities::flushes_on_request`](crate::driver::Capabilities::flushes_on_request).
-    const FLUSHES_ON_REQUEST: bool = false;
-
+///
+/// # Safety
+/// The device touches no local memory for a request but its payload's, and only as the operation
+/// says. Its CQE carries what [`next_counter`](Self::next_counter) gave, which no other
+/// outstanding request has.
+pub unsafe trait SendRing: Send + Sync {
     /// The counter that a CQE for the next request will carry, in the bits of
     /// [`Capabilities::counter_mask`](crate::driver::Capabilities::counter_mask).
     fn next_counter(&self) -> u16;
@@ -161,10 +163,11 @@ pub trait SendRing {
 }
 
 /// A queue pair's own receive queue. It completes in order.
-pub trait RecvRing {
-    /// As [`Capabilities::flushes_on_request`](crate::driver::Capabilities::flushes_on_request).
-    const FLUSHES_ON_REQUEST: bool = false;
-
+///
+/// # Safety
+/// The device writes no memory for a receive but its segments, and completes receives in the order
+/// in which they were written.
+pub unsafe trait RecvRing: Send + Sync {
     /// Writes the next WQE, without letting the device see it.
     ///
     /// # Safety
@@ -180,7 +183,11 @@ pub trait RecvRing {
 }
 
 /// A shared receive queue. It completes in any order, and a CQE names the WQE's index.
-pub trait SharedRing {
+///
+/// # Safety
+/// The device writes no memory for a receive but its segments. No two outstanding receives have the
+/// same index, and one CQE at most names each, on whichever completion queue.
+pub unsafe trait SharedRing: Send + Sync {
     /// What the next [`write`](Self::write) will return. There must be room for it.
     fn next_index(&self) -> u32;
 

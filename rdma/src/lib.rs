@@ -84,9 +84,7 @@ mod types;
 mod verbs;
 mod work;
 
-pub use device::address::{
-    AddressHandle, Destination, Gid, GidEntry, GidType, LocalAddress, PortAddress,
-};
+pub use device::address::{Gid, GidEntry, GidType, LocalAddress, PortAddress};
 pub use device::{
     Device, DeviceAttributes, DeviceInfo, Event, LinkLayer, Port, PortAttributes, PortState,
 };
@@ -108,6 +106,7 @@ pub use verbs::srq::{SharedReceiveQueue, SharedReceiveQueueHandle, SharedReceive
 pub use work::completion::{
     Cause, Completion, DatagramInfo, DatagramSender, Failure, Outcome, PacketType,
 };
+pub use work::destination::{AddressHandle, Destination};
 pub use work::request::{
     AtomicRequest, DatagramRequest, OwnedSink, PostError, PostErrorKind, ReadRequest, Registered,
     Request, SendRequest, Sink, Source, WriteRequest,

@@ -139,8 +139,7 @@ impl Rig {
             unreachable!()
         };
         let next = || {
-            // SAFETY: it was just peeked.
-            let entry = unsafe { ring.decode(ring.peek()?) };
+            let entry = ring.peek_entry()?;
             ring.advance();
             entry
         };

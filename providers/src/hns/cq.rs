@@ -149,9 +149,11 @@ impl CompletionQueue {
     }
 }
 
-impl CompletionRing for CompletionQueue {
+// SAFETY: it reports the device's CQEs as they are, in order, and the device completes each
+// queue in order.
+unsafe impl CompletionRing for CompletionQueue {
     #[inline(always)]
-    fn peek(&self) -> Option<Cqe> {
+    fn peek(&mut self) -> Option<Cqe> {
         // SAFETY: `next` is a CQE of the ring.
         let first = unsafe { self.next.shared() }.load(Relaxed);
         if (first ^ self.stale) & cqe::OWNER.mask() == 0 {
@@ -164,13 +166,15 @@ impl CompletionRing for CompletionQueue {
 
     #[inline(always)]
     unsafe fn quick(&self, cqe: Cqe) -> Quick {
-        // SAFETY: the device leaves a CQE alone until the ring advances past it.
-        quick(unsafe { cqe.0.cast::<Words>().as_ref() })
+        // SAFETY: the device leaves a CQE alone until the ring advances past it, and the tail is
+        // the rest of its slot.
+        let (words, tail) = unsafe { (cqe.0.cast::<Words>().as_ref(), cqe.0.add(cqe::BYTES)) };
+        quick(words, tail, (self.ring.stride - cqe::BYTES) as u32)
     }
 
     #[inline(always)]
     unsafe fn decode(&self, cqe: Cqe) -> Option<Entry> {
-        // SAFETY: as above, and the tail is the rest of the slot.
+        // SAFETY: as in `quick`.
         let (words, tail) = unsafe { (cqe.0.cast::<Words>().as_ref(), cqe.0.add(cqe::BYTES)) };
         Some(decode(words, tail, (self.ring.stride - cqe::BYTES) as u32))
     }

@@ -10,26 +10,41 @@ use crate::completion::{Datagram, Entry, Failure, PacketType, Quick, Scattered, 
 /// A CQE, without the payload that may follow it.
 pub(super) type Words = [u32; cqe::BYTES / size_of::<u32>()];
 
+/// `capacity` bytes at `tail` follow the words in their slot.
 #[inline(always)]
-pub(super) fn quick(words: &Words) -> Quick {
+pub(super) fn quick(words: &Words, tail: NonNull<u8>, capacity: u32) -> Quick {
     const OUTCOME: u32 = cqe::STATUS.mask() | cqe::IS_RECEIVE.mask();
     const KIND: u32 = OUTCOME | cqe::OPCODE.mask() | cqe::PAYLOAD_IN_WQE.mask();
-    const PLAIN_RECEIVE: u32 = cqe::IS_RECEIVE.mask() | cqe::OPCODE.with(received::SEND);
+    const SEND: u32 = cqe::IS_RECEIVE.mask() | cqe::OPCODE.with(received::SEND);
+    const SEND_WITH_IMMEDIATE: u32 =
+        cqe::IS_RECEIVE.mask() | cqe::OPCODE.with(received::SEND_WITH_IMMEDIATE);
 
     let first = words[0];
     let queue = cqe::QUEUE_PAIR.get(words);
+    let index = cqe::WQE_INDEX.of(first);
     if first & OUTCOME == 0 {
-        Quick::Sent {
+        return Quick::Sent {
             queue,
-            counter: cqe::WQE_INDEX.of(first) as u16,
-        }
-    } else if first & KIND == PLAIN_RECEIVE && cqe::PAYLOAD_IN_CQE.get(words) == 0 {
-        Quick::Received {
-            queue,
-            length: cqe::LENGTH.get(words),
-        }
-    } else {
-        Quick::Other
+            counter: index as u16,
+        };
+    }
+    let immediate = match first & KIND {
+        SEND => None,
+        SEND_WITH_IMMEDIATE => Some(cqe::IMMEDIATE.get(words)),
+        _ => return Quick::Other,
+    };
+    let length = cqe::LENGTH.get(words);
+    let payload = match cqe::PAYLOAD_IN_CQE.get(words) {
+        0 => None,
+        _ if length <= capacity => Some(tail),
+        _ => return Quick::Other,
+    };
+    Quick::Received {
+        queue,
+        index,
+        length,
+        immediate,
+        payload,
     }
 }
 
@@ -130,7 +145,11 @@ mod tests {
     use super::*;
 
     fn decoded(bytes: [u8; cqe::BYTES]) -> Entry {
-        decode(&zerocopy::transmute!(bytes), NonNull::dangling(), 0)
+        decode(
+            &zerocopy::transmute!(bytes),
+            NonNull::dangling(),
+            u32::MAX / 2,
+        )
     }
 
     /// The offsets are spelt out, so that this does not rest on the layout that it checks.
@@ -163,30 +182,15 @@ mod tests {
             // Most random statuses are errors.
             bytes[1] *= u8::from(random.bool());
             let entry = decoded(bytes);
-            match quick(&zerocopy::transmute!(bytes)) {
-                Quick::Sent { queue, counter } => {
-                    sent += 1;
-                    assert_eq!(
-                        (entry.side, entry.queue, entry.counter),
-                        (Side::Send, queue, counter.into())
-                    );
-                    assert_eq!(entry.result.unwrap().scattered, None);
-                }
-                Quick::Received { queue, length } => {
-                    received += 1;
-                    let success = entry.result.unwrap();
-                    assert_eq!((entry.side, entry.queue), (Side::Receive, queue));
-                    assert_eq!(
-                        success,
-                        Success {
-                            length,
-                            datagram: success.datagram,
-                            ..Default::default()
-                        }
-                    );
-                }
-                Quick::Other => assert!(!entry.result.is_err_and(|failure| failure.status == 0)),
-            }
+            let quick = quick(
+                &zerocopy::transmute!(bytes),
+                NonNull::dangling(),
+                u32::MAX / 2,
+            );
+            assert!(quick.agrees_with(&entry), "{quick:?} is not {entry:?}");
+            sent += u32::from(matches!(quick, Quick::Sent { .. }));
+            received += u32::from(matches!(quick, Quick::Received { .. }));
+            assert!(!entry.result.is_err_and(|failure| failure.status == 0));
         }
         assert!(sent > 0 && received > 0);
     }

@@ -121,9 +121,8 @@ pub struct RecvQueue {
     pub(super) producer: Producer,
 }
 
-impl RecvRing for RecvQueue {
-    const FLUSHES_ON_REQUEST: bool = true;
-
+// SAFETY: a WQE names only its segments, and the device takes WQEs in order.
+unsafe impl RecvRing for RecvQueue {
     #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) {
         let number = self.producer.count;

@@ -106,9 +106,8 @@ pub(super) const fn direct_bits(level: u32) -> u32 {
     wqe::DIRECT.mask() | wqe::DIRECT_LEVEL_LOW.with(level) | wqe::DIRECT_LEVEL_HIGH.with(high)
 }
 
-impl SendRing for SendQueue {
-    const FLUSHES_ON_REQUEST: bool = true;
-
+// SAFETY: a WQE names only the memory of its payload, and its CQE carries the counter given for it.
+unsafe impl SendRing for SendQueue {
     #[inline(always)]
     fn next_counter(&self) -> u16 {
         self.count

@@ -71,7 +71,8 @@ pub(super) fn create(context: &Context, spec: &SharedSpec<'_>) -> Result<NewShar
     })
 }
 
-impl SharedRing for SharedQueue {
+// SAFETY: a WQE names only its segments, and an index is handed out again only once it is freed.
+unsafe impl SharedRing for SharedQueue {
     #[inline(always)]
     fn next_index(&self) -> u32 {
         let mut word = self.first_free;

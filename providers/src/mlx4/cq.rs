@@ -81,9 +81,11 @@ impl CompletionQueue {
     }
 }
 
-impl CompletionRing for CompletionQueue {
+// SAFETY: it reports the device's CQEs as they are, in order, and the device completes each
+// queue in order.
+unsafe impl CompletionRing for CompletionQueue {
     #[inline(always)]
-    fn peek(&self) -> Option<Cqe> {
+    fn peek(&mut self) -> Option<Cqe> {
         let entry = self.cursor.slot();
         // SAFETY: the entry lies in the ring, and the device writes this byte last.
         let owner = unsafe { entry.add(OWNER_BYTE).read_volatile() };
@@ -107,10 +109,15 @@ impl CompletionRing for CompletionQueue {
                 queue,
                 counter: entry.counter.get(),
             }
-        } else if entry.owner_opcode & (cqe::IS_SEND | cqe::OPCODE_MASK) == cqe::RECEIVED_SEND {
+        } else if let opcode @ (cqe::RECEIVED_SEND | cqe::RECEIVED_SEND_IMMEDIATE) =
+            entry.owner_opcode & (cqe::IS_SEND | cqe::OPCODE_MASK)
+        {
             Quick::Received {
                 queue,
+                index: entry.counter.get().into(),
                 length: entry.length.get(),
+                immediate: (opcode == cqe::RECEIVED_SEND_IMMEDIATE).then(|| entry.immediate.get()),
+                payload: None,
             }
         } else {
             Quick::Other

@@ -27,7 +27,8 @@ impl RecvQueue {
     }
 }
 
-impl RecvRing for RecvQueue {
+// SAFETY: a WQE names only its segments, and the device takes WQEs in order.
+unsafe impl RecvRing for RecvQueue {
     #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) {
         let slot = self.cursor.slot().as_ptr();

@@ -119,7 +119,8 @@ impl SendQueue {
 }
 
 /// `words` holds the WQE's first word as it will lie in memory, and its size for BlueFlame.
-impl SendRing for SendQueue {
+// SAFETY: a WQE names only the memory of its payload, and its CQE carries the counter given for it.
+unsafe impl SendRing for SendQueue {
     #[inline(always)]
     fn next_counter(&self) -> u16 {
         self.counter as u16

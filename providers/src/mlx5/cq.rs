@@ -162,9 +162,11 @@ unsafe impl Send for CompletionQueue {}
 // SAFETY: as above.
 unsafe impl Sync for CompletionQueue {}
 
-impl CompletionRing for CompletionQueue {
+// SAFETY: it reports the device's CQEs as they are, in order, and the device completes each
+// queue in order.
+unsafe impl CompletionRing for CompletionQueue {
     #[inline(always)]
-    fn peek(&self) -> Option<Cqe> {
+    fn peek(&mut self) -> Option<Cqe> {
         let next = self.next;
         // SAFETY: the descriptor is in the pages, which `self` keeps.
         if (unsafe { mark_of(next) }.load(Relaxed) ^ self.lap) & mark::OWNER != 0 {

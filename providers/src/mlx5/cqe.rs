@@ -15,6 +15,9 @@ use crate::completion::{
 use crate::connectx::syndrome;
 
 const SCATTERED: u8 = mark::SCATTER_32 | mark::SCATTER_64;
+const SEND_IN_CQE: u8 = kind::SEND | mark::SCATTER_32;
+/// The most bytes that overlay a descriptor.
+const SHORT_PAYLOAD: u32 = 32;
 /// An atomic's CQE does not state its length.
 const ATOMIC_BYTES: u32 = 8;
 
@@ -54,16 +57,23 @@ impl Format {
     pub unsafe fn quick(&self, cqe: Cqe) -> Quick {
         // SAFETY: passed on to the caller.
         let (descriptor, queue) = unsafe { (cqe.0.cast::<Descriptor>().as_ref(), self.queue(cqe)) };
-        match descriptor.mark & (kind::MASK | SCATTERED) {
-            kind::SENT => Quick::Sent {
-                queue,
-                counter: descriptor.counter.get(),
-            },
-            kind::SEND => Quick::Received {
-                queue,
-                length: descriptor.length.get(),
-            },
-            _ => Quick::Other,
+        let (bits, counter) = (descriptor.mark, descriptor.counter.get());
+        if bits & (kind::MASK | SCATTERED) == kind::SENT {
+            return Quick::Sent { queue, counter };
+        }
+        const HAS_IMMEDIATE: u8 = kind::SEND ^ kind::SEND_IMMEDIATE;
+        let length = descriptor.length.get();
+        let payload = match bits & (kind::MASK & !HAS_IMMEDIATE | SCATTERED) {
+            kind::SEND => None,
+            SEND_IN_CQE if length <= SHORT_PAYLOAD => Some(cqe.0),
+            _ => return Quick::Other,
+        };
+        Quick::Received {
+            queue,
+            index: counter.into(),
+            length,
+            immediate: (bits & HAS_IMMEDIATE != 0).then(|| descriptor.immediate.get()),
+            payload,
         }
     }
 
@@ -78,7 +88,7 @@ impl Format {
             0 => Ok(None),
             mark::SCATTER_32 => Ok(Some(Scattered::Cqe {
                 data: cqe.0,
-                capacity: 32,
+                capacity: SHORT_PAYLOAD,
             })),
             mark::SCATTER_64 if self.is_wide => Ok(Some(Scattered::Cqe {
                 // SAFETY: a wide slot has 64 bytes before its descriptor.

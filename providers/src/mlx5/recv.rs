@@ -44,7 +44,8 @@ impl RecvQueue {
     }
 }
 
-impl RecvRing for RecvQueue {
+// SAFETY: a WQE names only its segments, and the device takes WQEs in order.
+unsafe impl RecvRing for RecvQueue {
     #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) {
         let offset = u32::from(self.counter).wrapping_mul(self.stride) & self.mask;

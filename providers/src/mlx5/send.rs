@@ -68,7 +68,8 @@ impl SendQueue {
     }
 }
 
-impl SendRing for SendQueue {
+// SAFETY: a WQE names only the memory of its payload, and its CQE carries the counter given for it.
+unsafe impl SendRing for SendQueue {
     #[inline(always)]
     fn next_counter(&self) -> u16 {
         self.counter

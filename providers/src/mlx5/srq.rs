@@ -160,7 +160,8 @@ impl SharedQueue {
     }
 }
 
-impl SharedRing for SharedQueue {
+// SAFETY: a WQE names only its segments, and an index is handed out again only once it is freed.
+unsafe impl SharedRing for SharedQueue {
     #[inline(always)]
     fn next_index(&self) -> u32 {
         self.head

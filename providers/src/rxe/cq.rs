@@ -47,9 +47,11 @@ impl CompletionQueue {
     }
 }
 
-impl CompletionRing for CompletionQueue {
+// SAFETY: it reports the device's CQEs as they are, in order, and the device completes each
+// queue in order.
+unsafe impl CompletionRing for CompletionQueue {
     #[inline]
-    fn peek(&self) -> Option<Cqe> {
+    fn peek(&mut self) -> Option<Cqe> {
         let ring = &self.shared.ring;
         (ring.producer().load(Acquire) != ring.index(self.position))
             .then(|| Cqe(ring.slot(self.position)))
@@ -66,10 +68,13 @@ impl CompletionRing for CompletionQueue {
                 queue: wc.qp_num,
                 counter: wc.wr_id as u16,
             }
-        } else if wc.wc_flags & wc_flag::WITH_IMM == 0 {
+        } else if wc.opcode != wc_opcode::RECV_RDMA_WITH_IMM {
             Quick::Received {
                 queue: wc.qp_num,
+                index: wc.wr_id as u32,
                 length: wc.byte_len,
+                immediate: received(wc).immediate,
+                payload: None,
             }
         } else {
             Quick::Other

@@ -72,7 +72,7 @@ impl Family for Rxe {
         Ok(NewCompletionQueue {
             object,
             capacity,
-            ring: AnyCompletionRing::Rxe(queue),
+            ring: AnyCompletionRing::Other(Box::new(queue)),
             probe,
         })
     }
@@ -91,7 +91,7 @@ impl Family for Rxe {
         );
         Ok(NewSharedQueue {
             object,
-            ring: AnySharedRing::Rxe(queue),
+            ring: AnySharedRing::Other(Box::new(queue)),
             indices,
         })
     }
@@ -125,7 +125,11 @@ impl Family for Rxe {
         Ok(NewQueuePair {
             number: created.qpn,
             queue: created.qpn,
-            send: AnySendRing::Rxe(SendQueue::new(ring, self.verbs.clone(), object.handle())),
+            send: AnySendRing::Other(Box::new(SendQueue::new(
+                ring,
+                self.verbs.clone(),
+                object.handle(),
+            ))),
             capabilities: Capabilities {
                 inline,
                 inline_within_mtu: false,
@@ -135,7 +139,7 @@ impl Family for Rxe {
                 // With no doorbell, a receive posted in the error state would never be flushed.
                 flushes_on_request: true,
             },
-            recv: recv.map(AnyRecvRing::Rxe),
+            recv: recv.map(|queue| AnyRecvRing::Other(Box::new(queue))),
             inline_receives: None,
             object,
         })

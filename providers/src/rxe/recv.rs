@@ -43,9 +43,8 @@ impl RecvQueue {
     }
 }
 
-impl RecvRing for RecvQueue {
-    const FLUSHES_ON_REQUEST: bool = true;
-
+// SAFETY: a WQE names only its segments, and the device takes WQEs in order.
+unsafe impl RecvRing for RecvQueue {
     #[inline]
     unsafe fn write(&mut self, segments: &[Segment]) {
         // SAFETY: the conditions are the same.
@@ -81,7 +80,8 @@ impl SharedQueue {
     }
 }
 
-impl SharedRing for SharedQueue {
+// SAFETY: a WQE names only its segments, and an index is handed out again only once it is freed.
+unsafe impl SharedRing for SharedQueue {
     #[inline(always)]
     fn next_index(&self) -> u32 {
         *self

@@ -82,9 +82,8 @@ impl SendQueue {
     }
 }
 
-impl SendRing for SendQueue {
-    const FLUSHES_ON_REQUEST: bool = true;
-
+// SAFETY: a WQE names only the memory of its payload, and its CQE carries the counter given for it.
+unsafe impl SendRing for SendQueue {
     #[inline]
     fn next_counter(&self) -> u16 {
         self.counter

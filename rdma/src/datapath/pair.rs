@@ -11,7 +11,7 @@ use rdma_sys::{Errno, Object};
 use super::ledger::Ledger;
 use super::prefixes::Prefixes;
 use super::shared::SharedSlots;
-use crate::device::Context;
+use crate::device::{Context, QueuePairEvents};
 use crate::memory::Attachment;
 use crate::types::util::lock;
 use crate::verbs::qp::command::move_to;
@@ -126,18 +126,6 @@ impl Pair {
         health.first_cause.unwrap_or(cause)
     }
 
-    /// Records an error event, unless it predates a reset.
-    pub fn note_error_event(&self, cause: Cause) {
-        let mut health = self.health();
-        if health.active
-            && self
-                .device_state(&health)
-                .is_ok_and(|state| state == Stage::Errored)
-        {
-            self.note_failure(&mut health, cause);
-        }
-    }
-
     pub fn device_state(&self, _held: &Health) -> Result<Stage, Errno> {
         let queried = self
             .context
@@ -153,17 +141,6 @@ impl Pair {
             .destroy()
             .inspect(|()| health.active = false)
             .is_ok()
-    }
-
-    /// Stops it for good after a fatal device event. True if it will touch no more memory.
-    pub fn stop(&self) -> bool {
-        let mut health = self.health();
-        health.first_cause.get_or_insert(Cause::DeviceGone);
-        health.failed = true;
-        if health.active && self.modify(&health, &move_to(Stage::Reset)).is_ok() {
-            health.active = false;
-        }
-        !health.active
     }
 
     #[inline(always)]
@@ -188,5 +165,30 @@ impl Pair {
     #[inline(never)]
     pub fn doorbell_failed(&self) {
         let _ = self.abort(Cause::Device);
+    }
+}
+
+impl QueuePairEvents for Pair {
+    /// Records an error event, unless it predates a reset.
+    fn failed(&self, cause: Cause) {
+        let mut health = self.health();
+        if health.active
+            && self
+                .device_state(&health)
+                .is_ok_and(|state| state == Stage::Errored)
+        {
+            self.note_failure(&mut health, cause);
+        }
+    }
+
+    /// Stops it for good after a fatal device event. True if it will touch no more memory.
+    fn stop(&self) -> bool {
+        let mut health = self.health();
+        health.first_cause.get_or_insert(Cause::DeviceGone);
+        health.failed = true;
+        if health.active && self.modify(&health, &move_to(Stage::Reset)).is_ok() {
+            health.active = false;
+        }
+        !health.active
     }
 }

@@ -143,7 +143,12 @@ impl Receiver {
 /// # Safety
 /// The segments are within the limit, and are kept by the slot that was just pushed.
 #[inline(always)]
-unsafe fn emit(ring: &mut impl RecvRing, pair: &Pair, segments: &[Segment], ring_now: bool) {
+unsafe fn emit(
+    ring: &mut (impl RecvRing + ?Sized),
+    pair: &Pair,
+    segments: &[Segment],
+    ring_now: bool,
+) {
     // SAFETY: the ledger had room, so the ring has; the caller vouches for the rest.
     unsafe { ring.write(segments) };
     if ring_now {
@@ -152,9 +157,7 @@ unsafe fn emit(ring: &mut impl RecvRing, pair: &Pair, segments: &[Segment], ring
 }
 
 #[inline(always)]
-fn ring_doorbell<R: RecvRing>(ring: &mut R, pair: &Pair) {
+fn ring_doorbell<R: RecvRing + ?Sized>(ring: &mut R, pair: &Pair) {
     ring.ring();
-    if R::FLUSHES_ON_REQUEST {
-        pair.after_post();
-    }
+    pair.after_post();
 }

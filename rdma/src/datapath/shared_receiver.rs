@@ -117,7 +117,7 @@ impl SharedReceiver {
         if let Some(prefixes) = slots.prefixes.as_ref().filter(|_| self.room != 0) {
             list.start_with(
                 prefixes.segment(
-                    with_ring!(AnySharedRing, &self.ring, |ring| ring.next_index()) as usize,
+                    with_ring!(AnySharedRing, &mut self.ring, |ring| ring.next_index()) as usize,
                 ),
             );
         }
@@ -151,7 +151,7 @@ impl SharedReceiver {
 /// the slot.
 #[inline(always)]
 unsafe fn emit(
-    ring: &mut impl SharedRing,
+    ring: &mut (impl SharedRing + ?Sized),
     slots: &SharedSlots,
     segments: &[Segment],
     slot: Slot,

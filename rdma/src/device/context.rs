@@ -8,19 +8,18 @@ use rdma_sys::Waker;
 use rustc_hash::FxHashMap;
 
 use super::events::Backlog;
+use super::observer::{CompletionQueueEvents, QueuePairEvents};
 use super::{DeviceAttributes, DeviceInfo, Observer};
-use crate::datapath::pair::Pair;
 use crate::types::error::{Error, Result};
 use crate::types::util::lock;
-use crate::verbs::cq;
 
 pub(crate) struct Context {
     pub driver: Box<dyn Driver>,
     pub info: DeviceInfo,
     pub attributes: DeviceAttributes,
     pub(super) backlog: Backlog,
-    pub queue_pairs: Registry<Pair>,
-    pub completion_queues: Registry<cq::Shared>,
+    pub queue_pairs: Registry<dyn QueuePairEvents>,
+    pub completion_queues: Registry<dyn CompletionQueueEvents>,
     pub observers: Registry<dyn Observer>,
     is_gone: AtomicBool,
     /// Read-held from a queue pair's destroy until its completion queues have their notices.
@@ -123,7 +122,7 @@ impl Context {
             .count();
         if running == 0 || self.driver.wait_until_gone() {
             for queue in self.completion_queues.all() {
-                queue.inbox.device_gone();
+                queue.device_gone();
             }
         }
     }

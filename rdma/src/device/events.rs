@@ -10,12 +10,10 @@ use rdma_sys::abi::{AsyncEventDesc, event};
 use rdma_sys::{Waker, wait_readable};
 
 use super::{Context, Device};
+use crate::types::cause::Cause;
 use crate::types::error::{Error, Result};
+use crate::types::ids::{CompletionQueueId, QueuePairId, SharedReceiveQueueId};
 use crate::types::util::{Deadline, lock};
-use crate::verbs::cq::CompletionQueueId;
-use crate::verbs::qp::QueuePairId;
-use crate::verbs::srq::SharedReceiveQueueId;
-use crate::work::completion::Cause;
 
 /// A program that never reads events must not collect them for ever.
 const BACKLOG_LIMIT: usize = 4096;
@@ -245,7 +243,7 @@ impl Context {
                     concerned.extend(
                         self.queue_pairs
                             .get(queue_pair.0)
-                            .inspect(|pair| pair.note_error_event(cause)),
+                            .inspect(|pair| pair.failed(cause)),
                     );
                 }
                 _ => {}

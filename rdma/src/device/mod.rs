@@ -15,7 +15,7 @@ use rdma_sys::{DeviceNode, Kernel};
 pub use attributes::DeviceAttributes;
 pub(crate) use context::Context;
 pub use events::Event;
-pub(crate) use observer::Observer;
+pub(crate) use observer::{CompletionQueueEvents, Observer, QueuePairEvents};
 pub use port::{LinkLayer, Port, PortAttributes, PortState};
 
 use crate::types::error::{Error, Result};

@@ -1,7 +1,23 @@
-//! How whoever polls a completion queue for others learns what no completion says.
+//! How the layers above hear of a device's events, without taking them from the user.
 
 use super::{Context, Event};
-use crate::verbs::qp::QueuePairId;
+use crate::types::cause::Cause;
+use crate::types::ids::QueuePairId;
+
+/// What a queue pair does about the events that concern it.
+pub(crate) trait QueuePairEvents: std::any::Any + Send + Sync {
+    /// The device has moved it to the error state.
+    fn failed(&self, cause: Cause);
+
+    /// Stops it for good after a fatal device event, and says whether the kernel did.
+    fn stop(&self) -> bool;
+}
+
+/// What a completion queue does about the events that concern it.
+pub(crate) trait CompletionQueueEvents: Send + Sync {
+    /// No more CQEs will come.
+    fn device_gone(&self);
+}
 
 /// Registered under its completion queue's id.
 pub(crate) trait Observer: Send + Sync {

@@ -4,15 +4,15 @@
 use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rdma_providers::completion::Side;
+use rdma_providers::work::Segment;
 
-use crate::datapath::pair::Pair;
 use crate::types::error::{Result, check_bounds};
 use crate::types::util::Sealed;
-use crate::work::request::local::Piece;
 
 /// Memory that can be [attached](crate::QueuePair::attach) to a queue pair:
 /// [`SharedBuffer`](crate::SharedBuffer), [`Exposed`](crate::Exposed) and
@@ -35,6 +35,27 @@ pub(crate) trait Region: Sealed {
     fn attach_in(&self, domain: u64) -> Option<(Piece, Arc<dyn Any + Send + Sync>)>;
 }
 
+/// Contiguous registered memory, of any length.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub(crate) address: u64,
+    pub(crate) key: u32,
+    pub(crate) length: usize,
+    /// `None` for device memory.
+    pub(crate) data: Option<NonNull<u8>>,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub(crate) fn segment(self, length: u32) -> Segment {
+        Segment {
+            address: self.address,
+            length,
+            key: self.key,
+        }
+    }
+}
+
 /// For each side of a queue pair, the number after the latest request that named a region.
 #[derive(Default)]
 pub(crate) struct Uses([AtomicU64; 2]);
@@ -45,11 +66,10 @@ impl Uses {
         self.0[side as usize].store(number + 1, Ordering::Relaxed);
     }
 
-    /// Only the queue pair's owner marks, so for it the answer stays true.
-    pub fn are_over(&self, pair: &Pair) -> bool {
-        let is_over =
-            |side| self.0[side as usize].load(Ordering::Relaxed) <= pair.ledger(side).tail();
-        is_over(Side::Send) && is_over(Side::Receive)
+    /// Whether they are all among the requests that each side has `retired`. Only the queue pair's
+    /// owner marks, so for it the answer stays true.
+    pub fn are_within(&self, retired: [u64; 2]) -> bool {
+        (self.0.iter().zip(retired)).all(|(used, retired)| used.load(Ordering::Relaxed) <= retired)
     }
 }
 

@@ -11,11 +11,11 @@ use rdma_providers::driver::RegionSpec;
 use super::attached::Region;
 use super::region::{Keys, not_registered_there};
 use super::{Attachable, Registrar, RemoteSlice, Writable};
+use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Result, check_bounds};
 use crate::types::rights::{Remote, Rights};
 use crate::types::util::Sealed;
-use crate::work::request::local::Piece;
 
 /// Part of a dma-buf, such as GPU memory. The CPU has no view of it: requests name
 /// [attached](crate::QueuePair::attach) ranges, and peers use its [`remote`](Self::remote) slice.

@@ -12,11 +12,11 @@ use rdma_sys::dma;
 use super::attached::Region;
 use super::lease::Lease;
 use super::{Attachable, Buffer, RemoteSlice, Writable};
+use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Refused, Result, check_bounds};
 use crate::types::rights::{Remote, Rights};
 use crate::types::util::Sealed;
-use crate::work::request::local::Piece;
 
 /// A buffer that is lent to peers, under a key of its own that covers exactly its bytes.
 ///

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::region::{Keys, not_registered_there};
 use super::{Buffer, RemoteSlice};
+use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Refused, Result};
 use crate::types::rights::{Granted, Rights};
-use crate::work::request::local::Piece;
 
 /// Dropping it withdraws the keys at once; queue pairs that it is attached to keep the buffer.
 pub(super) struct Lease {

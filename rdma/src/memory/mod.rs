@@ -17,8 +17,8 @@ mod storage;
 #[cfg(feature = "tokio")]
 mod waiters;
 
-pub(crate) use attached::Attachment;
 pub use attached::{Attachable, Attached, AttachedRange, Writable};
+pub(crate) use attached::{Attachment, Piece};
 pub use buffer::Buffer;
 pub use buffers::{Buffers, BuffersIntoIter};
 pub use device::DeviceMemory;

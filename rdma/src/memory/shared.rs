@@ -9,11 +9,11 @@ use std::sync::Arc;
 use super::attached::Region;
 use super::lease::Lease;
 use super::{Attachable, Buffer, RemoteSlice};
+use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Refused, Result};
 use crate::types::rights::{Granted, ReadOnly};
 use crate::types::util::Sealed;
-use crate::work::request::local::Piece;
 
 /// Registered bytes that nobody writes, so any number of threads, queue pairs and peers can read
 /// them at once. Clones share the bytes. To send them, [attach](crate::QueuePair::attach) it.

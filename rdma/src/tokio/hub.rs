@@ -96,13 +96,15 @@ impl Queues {
         self.deliver(2 * self.cq.capacity());
     }
 
+    fn pair(&self, id: QueuePairId) -> Option<Arc<crate::datapath::pair::Pair>> {
+        let pair: Arc<dyn std::any::Any + Send + Sync> = self.context.queue_pairs.get(id.0)?;
+        pair.downcast().ok()
+    }
+
     fn keep_for_adoption(&mut self, completion: Completion) {
         let id = completion.queue_pair();
         let is_message = completion.is_receive() && completion.outcome().is_ok();
-        let Some(pair) = is_message
-            .then(|| self.context.queue_pairs.get(id.0))
-            .flatten()
-        else {
+        let Some(pair) = is_message.then(|| self.pair(id)).flatten() else {
             return;
         };
         let early = self.early.entry(id).or_default();
@@ -136,7 +138,7 @@ impl Queues {
         let Some(route) = self.members.get(&id).map(|member| member.route.clone()) else {
             return;
         };
-        let pair = self.context.queue_pairs.get(id.0);
+        let pair = self.pair(id);
         if let Some(cause) = pair.and_then(|pair| pair.health().first_cause) {
             route.end(End::Failed(cause));
         }

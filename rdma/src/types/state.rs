@@ -29,8 +29,8 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use crate::types::mtu::{Mtu, Negotiated};
+use crate::types::stage::Stage;
 use crate::types::util::Sealed;
-use crate::verbs::qp::Stage;
 
 /// One of the states of this module.
 #[doc(alias = "ibv_qp_state")]

@@ -11,6 +11,7 @@ use crate::datapath::shared::SharedSlots;
 use crate::datapath::shared_receiver::SharedReceiver;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Refused, Result, check_count};
+pub use crate::types::ids::SharedReceiveQueueId;
 use crate::types::transport::{CanShareReceives, Transport};
 use crate::types::util::next_id;
 use crate::verbs::qp::{QueuePairId, RecvCaps};
@@ -43,10 +44,6 @@ pub struct SharedReceiveQueueHandle<T: Transport> {
     pub(crate) slots: Arc<SharedSlots>,
     transport: PhantomData<T>,
 }
-
-/// Identifies a shared receive queue in [events](crate::Event). Never reused in a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SharedReceiveQueueId(pub(crate) u64);
 
 impl ProtectionDomain {
     /// Creates a shared receive queue for this domain's queue pairs of transport `T`.

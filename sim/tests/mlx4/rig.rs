@@ -165,8 +165,7 @@ impl Rig {
         let AnyCompletionRing::Mlx4(ring) = &mut self.cq.ring else {
             unreachable!()
         };
-        // SAFETY: it is the CQE just peeked.
-        let entry = unsafe { ring.decode(ring.peek()?) };
+        let entry = ring.peek_entry()?;
         ring.advance();
         entry
     }

@@ -97,7 +97,10 @@ fn a_write_never_has_a_payload_to_copy() {
 fn the_quick_reading_agrees_with_the_full_one_for_every_mark_and_version() {
     for (queue_offset, expected) in [(32, 0x61_6263), (56, 0x79_7a7b)] {
         for mark in 0..=u8::MAX {
-            let (quick, entry) = Slot::new(mark, &[]).read(Format {
+            // The odd marks get a length that fits in the descriptor.
+            let short = [(44, 0), (45, 0), (46, 0), (47, 32)];
+            let slot = Slot::new(mark, if mark & 1 == 1 { &short } else { &[] });
+            let (quick, entry) = slot.read(Format {
                 queue_offset,
                 ..WIDE
             });
@@ -113,24 +116,8 @@ fn the_quick_reading_agrees_with_the_full_one_for_every_mark_and_version() {
                         }
                     );
                 }
-                (
-                    0x20,
-                    Some((
-                        Side::Receive,
-                        Success {
-                            length,
-                            immediate: None,
-                            ..
-                        },
-                    )),
-                ) => {
-                    assert_eq!(
-                        quick,
-                        Quick::Received {
-                            queue: expected,
-                            length
-                        }
-                    );
+                (0x20 | 0x30, _) | (0x24 | 0x34, Some((_, Success { length: 32, .. }))) => {
+                    assert!(quick != Quick::Other && quick.agrees_with(&entry.unwrap()));
                 }
                 _ => assert_eq!(quick, Quick::Other, "mark {mark:#x}"),
             }

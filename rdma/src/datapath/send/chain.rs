@@ -45,7 +45,7 @@ impl Chain {
 
     /// Opens the window if it can.
     #[inline(always)]
-    fn has_room(&mut self, ring: &mut impl SendRing, books: &mut Books) -> bool {
+    fn has_room(&mut self, ring: &mut (impl SendRing + ?Sized), books: &mut Books) -> bool {
         if self.window.is_closed() {
             (self.window, self.last) = books.reopen(ring, self.last);
         }
@@ -57,7 +57,7 @@ impl Chain {
     #[inline(always)]
     unsafe fn link<L: Local>(
         &mut self,
-        ring: &mut impl SendRing,
+        ring: &mut (impl SendRing + ?Sized),
         books: &mut Books,
         request: (Plan<'_>, L, Admitted<'_>),
     ) {
@@ -92,7 +92,11 @@ impl Books {
     /// Signals `last` if that is due, and finds room for more.
     #[cold]
     #[inline(never)]
-    fn reopen(&mut self, ring: &mut impl SendRing, mut last: Written) -> (Window, Written) {
+    fn reopen(
+        &mut self,
+        ring: &mut (impl SendRing + ?Sized),
+        mut last: Written,
+    ) -> (Window, Written) {
         let head = self.pair.send.head();
         if !last.wqe.is_null() && self.is_due(head) {
             self.signaled_to = head;

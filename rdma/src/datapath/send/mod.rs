@@ -170,7 +170,7 @@ impl Books {
     #[inline(always)]
     unsafe fn write<L: Local>(
         &mut self,
-        ring: &mut impl SendRing,
+        ring: &mut (impl SendRing + ?Sized),
         window: &mut Window,
         head: u64,
         (plan, local, admitted): (Plan<'_>, L, Admitted<'_>),
@@ -203,7 +203,7 @@ impl Books {
     #[inline(always)]
     unsafe fn emit(
         &mut self,
-        ring: &mut impl SendRing,
+        ring: &mut (impl SendRing + ?Sized),
         window: &mut Window,
         head: u64,
         (plan, payload, slot): (Plan<'_>, Payload<'_>, Slot),
@@ -233,12 +233,15 @@ impl Books {
 /// # Safety
 /// `last` is the ring's unfinished WQE.
 #[inline(always)]
-unsafe fn ring_doorbell<R: SendRing>(ring: &mut R, pair: &Pair, last: Written, alone: bool) {
+unsafe fn ring_doorbell<R: SendRing + ?Sized>(
+    ring: &mut R,
+    pair: &Pair,
+    last: Written,
+    alone: bool,
+) {
     // SAFETY: the caller vouches for it.
     if unsafe { ring.ring(last, alone) }.is_err() {
         pair.doorbell_failed();
     }
-    if R::FLUSHES_ON_REQUEST {
-        pair.after_post();
-    }
+    pair.after_post();
 }

@@ -40,3 +40,7 @@ pub(crate) fn check_bounds(offset: u64, length: u64, size: u64) -> Result<()> {
         }),
     }
 }
+
+pub(crate) fn check_number(number: u32) -> Result<()> {
+    check_range("a queue-pair number", number, 1, (1 << 24) - 1)
+}

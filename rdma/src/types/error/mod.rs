@@ -2,6 +2,7 @@
 
 mod checks;
 mod kind;
+mod post;
 mod refused;
 
 use std::fmt;
@@ -12,13 +13,13 @@ use std::time::Duration;
 use rdma_providers::Error as ProviderError;
 use rdma_sys::Errno;
 
-pub(crate) use self::checks::{check_bounds, check_count, check_range};
+pub(crate) use self::checks::{check_bounds, check_count, check_number, check_range};
 pub use self::kind::ErrorKind;
+pub use self::post::PostErrorKind;
 pub use self::refused::Refused;
+use crate::types::cause::{Cause, Failure};
 use crate::types::mtu::PathMtu;
-use crate::verbs::qp::Stage;
-use crate::work::completion::{Cause, Failure};
-use crate::work::request::{PostError, PostErrorKind};
+use crate::types::stage::Stage;
 
 /// A `Result` whose error is [`Error`] unless another is given.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -299,7 +300,7 @@ pub enum Error {
         /// The most that it was allowed.
         limit: usize,
     },
-    /// A queue refused a request; see [`PostError`].
+    /// A queue refused a request; see [`PostError`](crate::PostError).
     #[error("cannot post the request: {kind}")]
     #[non_exhaustive]
     NotPosted {
@@ -325,12 +326,6 @@ pub enum Error {
 }
 
 /// Drops the request's buffers.
-impl From<PostError> for Error {
-    fn from(error: PostError) -> Self {
-        Self::NotPosted { kind: error.kind() }
-    }
-}
-
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::RequestFailed { failure }

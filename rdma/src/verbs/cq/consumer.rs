@@ -129,7 +129,10 @@ impl Desk {
 
     /// Breaks with a completion, or with `None` if there is none. No run may be in progress.
     #[inline(always)]
-    pub fn short_way(&mut self, ring: &mut impl CompletionRing) -> ControlFlow<Option<Completion>> {
+    pub fn short_way(
+        &mut self,
+        ring: &mut (impl CompletionRing + ?Sized),
+    ) -> ControlFlow<Option<Completion>> {
         debug_assert!(self.run.is_none());
         // In this order, since a notice that precedes the CQE was left before the CQE was written.
         let cqe = ring.peek();
@@ -148,7 +151,7 @@ impl Desk {
 
     /// Stages the next completion, if there is one.
     #[inline(always)]
-    pub fn stage(&mut self, ring: &mut impl CompletionRing) {
+    pub fn stage(&mut self, ring: &mut (impl CompletionRing + ?Sized)) {
         // SAFETY: there is no run, and whatever was staged has been taken.
         if self.run.is_some() || unsafe { self.stage_message(ring) }.is_none() {
             self.stage_next(ring);
@@ -210,7 +213,7 @@ impl Desk {
     #[inline(always)]
     unsafe fn take_quickly(
         &mut self,
-        ring: &mut impl CompletionRing,
+        ring: &mut (impl CompletionRing + ?Sized),
         cache: Cache,
         quick: Quick,
     ) -> Option<Completion> {
@@ -239,7 +242,13 @@ impl Desk {
                     ledger.retire(tail);
                     Some(slot.complete(pair.id))
                 }
-                Quick::Received { queue, length } => {
+                Quick::Received {
+                    queue,
+                    length,
+                    immediate: None,
+                    payload: None,
+                    ..
+                } => {
                     let pair = cache.get(queue, Side::Receive)?.as_ref();
                     let (ledger, tail) = (&pair.recv, pair.recv.tail());
                     if tail == ledger.head() {
@@ -258,7 +267,7 @@ impl Desk {
                     }
                     Some(completion)
                 }
-                Quick::Other => None,
+                _ => None,
             }
         }
     }

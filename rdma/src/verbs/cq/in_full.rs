@@ -16,7 +16,7 @@ use crate::work::completion::{Cause, Failure, Kind};
 impl Desk {
     /// Stages the next completion, if there is one.
     #[inline(never)]
-    pub(super) fn stage_next(&mut self, ring: &mut impl CompletionRing) {
+    pub(super) fn stage_next(&mut self, ring: &mut (impl CompletionRing + ?Sized)) {
         while self.step(ring) {
             self.staged
                 .take_if(|completion| completion.kind == Kind::Flush);
@@ -28,7 +28,7 @@ impl Desk {
 
     /// Makes some progress, which may stage a completion. False if there is none to make.
     #[inline(always)]
-    fn step(&mut self, ring: &mut impl CompletionRing) -> bool {
+    fn step(&mut self, ring: &mut (impl CompletionRing + ?Sized)) -> bool {
         if self.run.is_some() {
             self.staged = self.next_of_run();
             return true;
@@ -66,7 +66,11 @@ impl Desk {
     /// Does what the inbox asks for, as [`step`](Self::step) does; `None` if the ring comes first.
     #[cold]
     #[inline(never)]
-    fn attend(&mut self, ring: &impl CompletionRing, is_empty: bool) -> Option<bool> {
+    fn attend(
+        &mut self,
+        ring: &mut (impl CompletionRing + ?Sized),
+        is_empty: bool,
+    ) -> Option<bool> {
         match self.shared.inbox.due(ring.position()) {
             Due::Notice(notice) => self.heed(notice),
             // The device's last CQE came after the caller had looked.
@@ -117,7 +121,7 @@ impl Desk {
     #[inline(always)]
     fn take_send(
         &mut self,
-        ring: &mut impl CompletionRing,
+        ring: &mut (impl CompletionRing + ?Sized),
         pair: &Pair,
         counter: u16,
         result: Result<Success, Failure>,
@@ -160,7 +164,7 @@ impl Desk {
     #[inline(always)]
     fn take_receive(
         &mut self,
-        ring: &mut impl CompletionRing,
+        ring: &mut (impl CompletionRing + ?Sized),
         pair: &Pair,
         result: Result<Success, Failure>,
     ) {
@@ -207,7 +211,7 @@ impl Desk {
     #[inline(always)]
     fn take_shared_receive(
         &mut self,
-        ring: &mut impl CompletionRing,
+        ring: &mut (impl CompletionRing + ?Sized),
         pair: &Pair,
         shared: &SharedSlots,
         index: u32,

@@ -14,7 +14,10 @@ impl Desk {
     /// # Safety
     /// No run is in progress, and nothing is staged.
     #[inline(always)]
-    pub(super) unsafe fn stage_message(&mut self, ring: &mut impl CompletionRing) -> Option<()> {
+    pub(super) unsafe fn stage_message(
+        &mut self,
+        ring: &mut (impl CompletionRing + ?Sized),
+    ) -> Option<()> {
         let cqe = ring
             .peek()
             .filter(|_| !self.shared.inbox.wants_attention())?;

@@ -19,6 +19,7 @@ use typed_builder::TypedBuilder;
 use crate::datapath::inbox::Inbox;
 use crate::device::{Context, Device};
 use crate::types::error::{Error, Result, check_count, check_range};
+pub use crate::types::ids::CompletionQueueId;
 use crate::types::settings::settings;
 use crate::types::util::next_id;
 use crate::work::completion::Completion;
@@ -48,10 +49,6 @@ pub struct CompletionQueue {
 /// Names a [`CompletionQueue`] when creating queue pairs, while another thread polls it.
 #[derive(Clone)]
 pub struct CompletionQueueHandle(pub(crate) Arc<Shared>);
-
-/// Identifies a completion queue in [events](crate::Event). Never reused in a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct CompletionQueueId(pub(crate) u64);
 
 pub(crate) struct Shared {
     pub id: u64,
@@ -160,7 +157,7 @@ impl Device {
             channel,
             context: context.clone(),
         });
-        context.completion_queues.insert(id, &shared);
+        context.completion_queues.insert(id, &(shared.clone() as _));
         context.check_present(operation)?;
         Ok(CompletionQueue {
             consumer: Consumer::new(new.ring, shared.clone()),
@@ -248,6 +245,12 @@ impl Iterator for Completions<'_> {
             #[inline(always)]
             |(), completion| take(completion),
         );
+    }
+}
+
+impl crate::device::CompletionQueueEvents for Shared {
+    fn device_gone(&self) {
+        self.inbox.device_gone();
     }
 }
 

@@ -6,12 +6,13 @@ use std::marker::PhantomData;
 use super::batch::{Batch, post_alone};
 use super::core::Core;
 use super::{Endpoint, QueuePair, Retries, Stage, in_any_state};
-use crate::device::address::{Destination, LocalAddress};
+use crate::device::address::LocalAddress;
 use crate::types::error::{Error, Refused, Result};
 use crate::types::mtu::{Mtu, Negotiated, PathMtu};
 use crate::types::state::{HasOwnRq, OwnRq, Receives, Reset, State};
 use crate::types::transport::{Connected, Datagram, Reliable, SameTransport, Transport, Ud};
 use crate::work::completion::DatagramSender;
+use crate::work::destination::Destination;
 use crate::work::request::{PostError, PostErrorKind, Request, Sink};
 
 /// A [`QueuePair`] whose state is checked at run time, for keeping in a collection or a field.

@@ -318,7 +318,7 @@ impl Wishes {
             object: new.object,
             context: context.clone(),
         });
-        context.queue_pairs.insert(id, &pair);
+        context.queue_pairs.insert(id, &(pair.clone() as _));
         context.await_teardowns();
         let join = |queue: &Arc<cq::Shared>, side: Side| Membership {
             queue: queue.clone(),

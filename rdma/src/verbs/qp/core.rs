@@ -108,7 +108,10 @@ impl Core {
                 attached,
             ));
         }
-        if !attached.uses().are_over(self.pair()) {
+        if !attached
+            .uses()
+            .are_within([self.pair().send.tail(), self.pair().recv.tail()])
+        {
             let reason = "a request that names it is outstanding (poll its completion; `flush` makes an unsignalled one complete)";
             return Err(Refused::new(Error::InUse { operation, reason }, attached));
         }
@@ -120,8 +123,12 @@ impl Core {
     /// Lets go of the chosen regions, except those that an outstanding request names.
     fn release_attachments(&self, chosen: impl Fn(&Attachment) -> bool) {
         let pair = self.pair();
-        let is_done =
-            |attachment: &mut Attachment| chosen(attachment) && attachment.uses.are_over(pair);
+        let is_done = |attachment: &mut Attachment| {
+            chosen(attachment)
+                && attachment
+                    .uses
+                    .are_within([pair.send.tail(), pair.recv.tail()])
+        };
         // Collected, so that their drops run after the unlock.
         let released: Vec<_> = lock(&pair.attachments).extract_if(.., is_done).collect();
         drop(released);

@@ -11,12 +11,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::caps::DEFAULT_Q_KEY;
 use crate::device::address::{Gid, PortAddress};
 use crate::types::encoding::{Envelope, serde_by_encoding, write_text};
-use crate::types::error::{Error, Result, check_range};
+use crate::types::error::{Error, Result, check_number, check_range};
 use crate::types::mtu::{Mtu, Negotiated, PathMtu};
 use crate::types::transport::{Datagram, Reliable, Transport, name_of};
 
 pub(super) const MAX_PSN: u32 = (1 << 24) - 1;
-const MAX_NUMBER: u32 = (1 << 24) - 1;
 
 /// What a peer needs in order to reach a queue pair: its port, its number, its first PSN, and the
 /// MTU and read depth that it offers. Exchange endpoints by any means, as bytes or as text.
@@ -71,10 +70,6 @@ struct Body {
     q_key: U32,
     lid: U16,
     gid: [u8; 16],
-}
-
-pub(crate) fn check_number(number: u32) -> Result<()> {
-    check_range("a queue-pair number", number, 1, MAX_NUMBER)
 }
 
 impl Description {

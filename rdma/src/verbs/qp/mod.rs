@@ -13,7 +13,6 @@ mod managed;
 mod moves;
 mod posting;
 mod query;
-mod stage;
 mod timers;
 mod transitions;
 
@@ -26,12 +25,12 @@ pub use batch::Batch;
 pub use builder::QueuePairBuilder;
 pub use caps::{InlineScatter, RecvCaps, Retries, SendCaps};
 pub use endpoint::Endpoint;
-pub(crate) use endpoint::check_number;
 pub(crate) use lifeline::Lifeline;
 pub use query::QueuePairAttributes;
-pub use stage::Stage;
 
 use self::core::Core;
+pub use crate::types::ids::QueuePairId;
+pub use crate::types::stage::Stage;
 use crate::types::state::{OwnRq, Receives, State};
 use crate::types::transport::Transport;
 
@@ -59,11 +58,6 @@ pub struct QueuePair<T: Transport, S: State, R: Receives = OwnRq> {
     core: Box<Core>,
     marker: PhantomData<(T, S, R)>,
 }
-
-/// Identifies a queue pair in completions and events. Unlike its number, it is never reused in a
-/// process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct QueuePairId(pub(crate) u64);
 
 /// The methods that do not depend on the state, for both [`QueuePair`] and [`AnyQueuePair`].
 macro_rules! in_any_state {

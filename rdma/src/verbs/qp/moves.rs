@@ -13,10 +13,11 @@ use super::endpoint::{Description, MAX_PSN};
 use super::managed::Managed;
 use super::{Retries, Stage};
 use crate::datapath::pair::Health;
-use crate::device::address::{AddressHandle, Destination, Origin};
+use crate::device::address::Origin;
 use crate::types::error::{Error, Result, check_range};
 use crate::types::mtu::PathMtu;
 use crate::work::completion::{Cause, DatagramSender};
+use crate::work::destination::{AddressHandle, Destination};
 
 /// What a queue pair learns on its way to RTS.
 pub(crate) struct Link {

@@ -2,7 +2,7 @@
 
 use super::core::Core;
 use super::{Endpoint, QueuePair, Retries};
-use crate::device::address::{Destination, LocalAddress};
+use crate::device::address::LocalAddress;
 use crate::types::error::{Refused, Result};
 use crate::types::mtu::{Mtu, PathMtu, SameMtu};
 use crate::types::state::{
@@ -11,6 +11,7 @@ use crate::types::state::{
 };
 use crate::types::transport::{Connected, Datagram, Reliable, SameTransport, Transport, Ud};
 use crate::work::completion::DatagramSender;
+use crate::work::destination::Destination;
 
 /// The queue pair in its next state, or an error that holds it in its old one.
 type Moved<T, From, To, R> = Result<QueuePair<T, To, R>, Refused<QueuePair<T, From, R>>>;

@@ -1,14 +1,13 @@
 //! What a completion queue yields.
 
-mod cause;
 mod datagram;
 
-pub use cause::{Cause, Failure};
+pub use crate::types::cause::{Cause, Failure};
 pub(crate) use datagram::PREFIX_BYTES;
 pub use datagram::{DatagramInfo, DatagramSender, PacketType};
 
 use crate::memory::{Buffer, Buffers};
-use crate::verbs::qp::QueuePairId;
+use crate::types::ids::QueuePairId;
 
 /// The end of one request: its token, what became of it, and its buffers.
 ///

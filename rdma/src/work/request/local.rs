@@ -1,14 +1,12 @@
 //! The local memory of a request, and how it becomes segments.
 
-use std::ptr::NonNull;
-
 use arrayvec::ArrayVec;
 use rdma_providers::completion::Side;
 use rdma_providers::work::{MAX_SEGMENT_LENGTH, MAX_SEGMENTS, Segment, is_one_segment};
 
 use super::PostErrorKind;
 use crate::datapath::ledger::Target;
-use crate::memory::{Attachable, AttachedRange, Buffer, Buffers, Writable};
+use crate::memory::{Attachable, AttachedRange, Buffer, Buffers, Piece, Writable};
 use crate::types::util::Sealed;
 
 /// What a SEND or a WRITE can transmit.
@@ -61,27 +59,6 @@ pub struct Scope {
 pub enum Extent {
     Length,
     Capacity,
-}
-
-/// Contiguous registered memory, of any length.
-#[derive(Clone, Copy)]
-pub struct Piece {
-    pub(crate) address: u64,
-    pub(crate) key: u32,
-    pub(crate) length: usize,
-    /// `None` for device memory.
-    pub(crate) data: Option<NonNull<u8>>,
-}
-
-impl Piece {
-    #[inline(always)]
-    pub(crate) fn segment(self, length: u32) -> Segment {
-        Segment {
-            address: self.address,
-            length,
-            key: self.key,
-        }
-    }
 }
 
 pub(crate) trait Local: Sealed + Sized {

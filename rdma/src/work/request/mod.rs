@@ -8,14 +8,16 @@ use rdma_providers::work::Operation;
 
 pub use local::{OwnedSink, Registered, Sink, Source};
 use plan::{Need, Options, Plan, Split};
-pub use refusal::{PostError, PostErrorKind};
+pub use refusal::PostError;
 
-use crate::device::address::Destination;
+pub use crate::types::error::PostErrorKind;
+
 use crate::memory::RemoteSlice;
 use crate::types::rights::{AllowsAtomic, AllowsRead, AllowsWrite};
 use crate::types::transport::{CanWrite, Connected, Datagram, Reliable, Transport};
 use crate::types::util::Sealed;
 use crate::work::completion::Kind;
+use crate::work::destination::Destination;
 
 /// A request that transport `T` can carry.
 #[doc(alias = "ibv_send_wr")]

@@ -3,7 +3,7 @@
 use std::{iter, ptr};
 
 use rdma_providers::completion::{
-    CompletionRing, Entry, PacketType, Quick, Scattered, Side, Success, distance, produced,
+    CompletionRing, Entry, PacketType, Scattered, Side, Success, distance, produced,
 };
 use rdma_providers::driver::Transport;
 use rdma_providers::with_ring;
@@ -15,8 +15,8 @@ use crate::step::{Completion, Origin, Outcome, Request};
 
 impl Ours {
     pub(super) fn poll(&mut self, cq: usize) -> Option<Completion> {
-        let queue = &self.cqs[cq];
-        let (entry, quick) = with_ring!(AnyCompletionRing, &queue.ring, |ring| {
+        let queue = &mut self.cqs[cq];
+        let (entry, quick) = with_ring!(AnyCompletionRing, &mut queue.ring, |ring| {
             let cqe = ring.peek();
             let waiting = distance(ring.position(), produced(&*queue.probe, None));
             assert_eq!(
@@ -35,7 +35,7 @@ impl Ours {
             .expect("the CQE names a queue pair");
         let request = self.retire(index, &entry);
         let qp = &self.qps[index];
-        check_quick(quick, &entry, qp);
+        assert!(quick.agrees_with(&entry), "{quick:?} is not {entry:?}");
 
         let outcome = match entry.result {
             Err(failure) => Outcome::Failed {
@@ -109,31 +109,6 @@ impl Ours {
             origin: (qp.transport == Transport::Ud).then_some(origin),
         }
     }
-}
-
-/// Wherever a caller would go by the quick decoding, it must say what the full one does.
-fn check_quick(quick: Quick, entry: &Entry, qp: &QueuePair) {
-    let plain = entry
-        .result
-        .ok()
-        .filter(|success| success.scattered.is_none());
-    let agrees = match quick {
-        Quick::Sent { queue, counter } => {
-            let mask = qp.queues.capabilities.counter_mask;
-            let is_same = queue == entry.queue && (counter ^ entry.counter as u16) & mask == 0;
-            is_same && entry.side == Side::Send && plain.is_some()
-        }
-        Quick::Received { queue, length } => {
-            let is_used = qp.transport != Transport::Ud && qp.queues.recv.is_some();
-            let is_send = |success: Success| {
-                (success.length, success.immediate, success.is_write) == (length, None, false)
-            };
-            let is_same = queue == entry.queue && entry.side == Side::Receive;
-            is_same && (!is_used || plain.is_some_and(is_send))
-        }
-        Quick::Other => true,
-    };
-    assert!(agrees, "{quick:?} is not {entry:?}");
 }
 
 /// Copies a payload that the device left in a ring.

@@ -4,11 +4,11 @@ use std::fmt;
 
 use rdma_providers::work::{self, AddressVector};
 
-use super::{LocalAddress, Origin, PortAddress};
+use crate::device::address::{LocalAddress, Origin, PortAddress};
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::Result;
+use crate::types::error::check_number;
 use crate::types::mtu::{Mtu, PathMtu};
-use crate::verbs::qp::check_number;
 
 /// A resolved route to a port, which any number of [`Destination`]s on that port can share.
 ///
