@@ -1,7 +1,7 @@
 //! Waiting for the peer, but not for ever.
 
 use anyhow::Result;
-use rdma::{Completion, CompletionQueue, Retries};
+use rdma::{Completion, CompletionQueue};
 use std::{
     hint, thread,
     time::{Duration, Instant},
@@ -42,13 +42,4 @@ pub fn spin<T>(timeout: Duration, mut attempt: impl FnMut() -> Option<T>) -> Res
             None => {}
         }
     }
-}
-
-/// As in the C tools, a sender retries soon, and for ever, while its peer has no receive posted.
-/// The waits above still end.
-pub fn persistent_retries() -> Retries {
-    Retries::builder()
-        .rnr_retries(None)
-        .rnr_delay(Duration::from_micros(640))
-        .build()
 }

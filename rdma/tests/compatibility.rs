@@ -39,9 +39,9 @@ fn every_setter_keeps_its_name_its_type_and_its_default() {
     assert_eq!(receives.build(), RecvCaps::default());
     let retries = Retries::builder()
         .ack_timeout(Duration::from_millis(268))
-        .retries(7_u8)
-        .rnr_retries(Some(6_u8))
-        .rnr_delay(Duration::from_micros(40_960));
+        .retries(6_u8)
+        .rnr_retries(None::<u8>)
+        .rnr_delay(Duration::from_micros(640));
     assert_eq!(retries.build(), Retries::default());
     let options = CompletionOptions::builder()
         .vector(0_u32)

@@ -174,3 +174,35 @@ fn a_port_that_goes_down_says_so() {
     run("ip link set flaky up");
     host.event(|event| matches!(event, Event::PortUp { port: 1, .. }));
 }
+
+#[test]
+fn a_send_to_a_vanished_peer_fails_by_default_and_with_the_most_retries() {
+    let mut host = Host::new(Device::open("rxe0").unwrap());
+    let senders = [Retries::default(), Retries::builder().retries(7).build()].map(|retries| {
+        // The peer stays in Init, so it answers nothing and no other test gets its number.
+        let (sender, silent) = (host.init::<Rc>(1), host.init::<Rc>(1));
+        let sender = sender.ready_to_receive(&silent.endpoint()).unwrap();
+        let mut sender = sender.ready_to_send_with(retries).unwrap();
+        sender.post(SendRequest::new(b"anyone?")).unwrap();
+        (sender, silent)
+    });
+    for (sender, _) in &senders {
+        assert_eq!(host.failure(0).cause(), Cause::RetriesExceeded);
+        assert_eq!(sender.query().unwrap().retries(), 6);
+    }
+}
+
+#[test]
+fn by_default_a_sender_outwaits_a_receiver_that_is_slower_than_all_retries() {
+    let mut host = Host::new(Device::open("rxe0").unwrap());
+    // Linux 6.1 lets its ACK timer run on through RNR NAKs, unless a second packet is outstanding.
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let length = if release.starts_with("6.1.") { 5000 } else { 4 };
+    let (mut sender, mut receiver) = connect::<Rc>(&host, &host, 1);
+    let message = SendRequest::new(host.buffer(length));
+    sender.post(message.token(1)).unwrap();
+    let early = host.cq.wait(std::time::Duration::from_secs(5)).unwrap();
+    assert!(early.is_none(), "{early:?}");
+    receiver.post_recv(host.buffer(length), 2).unwrap();
+    assert!(host.sorted(2).iter().all(|done| done.outcome().is_ok()));
+}

@@ -5,8 +5,8 @@ use anyhow::Result;
 use rdma::QueuePair;
 use rdma::state::{Reset, Rts};
 use rdma::transport::Rc;
+use rdma_examples::output;
 use rdma_examples::pingpong::{self, MtuOption, Options, Resources, Session, Shape};
-use rdma_examples::{output, wait};
 use std::process::ExitCode;
 
 /// Bounces messages over a reliable connection, with itself or ibv_rc_pingpong as the peer.
@@ -45,6 +45,6 @@ fn connect(qp: QueuePair<Rc, Reset>, session: &mut Session) -> Result<QueuePair<
     }
     session.exchange(&[qp.endpoint()], |peers| {
         let qp = qp.ready_to_receive(&peers[0])?;
-        Ok(qp.ready_to_send_with(wait::persistent_retries())?)
+        Ok(qp.ready_to_send()?)
     })
 }

@@ -9,7 +9,7 @@ use rdma::state::{Reset, Rts, SharedRq, State};
 use rdma::transport::Rc;
 use rdma::{Buffer, Completion, PostError, QueuePair, SendRequest, SharedReceiveQueue};
 use rdma_examples::pingpong::{self, Link, MtuOption, Options, Resources, Session, Shape};
-use rdma_examples::{output, parse, wait};
+use rdma_examples::{output, parse};
 use std::process::ExitCode;
 
 /// The C tool always exchanges this many addresses.
@@ -69,10 +69,7 @@ fn connect(created: Connections<Reset>, session: &mut Session) -> Result<Connect
     session.exchange(&ours, |peers| {
         let mut ready = Vec::new();
         for (qp, peer) in qps.into_iter().zip(peers) {
-            ready.push(
-                qp.ready_to_receive(peer)?
-                    .ready_to_send_with(wait::persistent_retries())?,
-            );
+            ready.push(qp.ready_to_receive(peer)?.ready_to_send()?);
         }
         Ok(Connections { qps: ready, srq })
     })

@@ -223,11 +223,10 @@ tests!(
         let (to_sender, to_receiver) = (sender.endpoint(), receiver.endpoint());
         receiver.post_recv(b.buffer(8), 1).unwrap();
         let mut receiver = receiver.ready_to_receive(&to_sender).unwrap();
-        let patient = Retries::builder().rnr_retries(None).build();
         let mut sender = sender
             .ready_to_receive(&to_receiver)
             .unwrap()
-            .ready_to_send_with(patient)
+            .ready_to_send()
             .unwrap();
         sender.post(SendRequest::new(b"first").token(3)).unwrap();
         sender.post(SendRequest::new(b"second").token(4)).unwrap();

@@ -1,5 +1,7 @@
 //! The extension ring, inline receives and doorbells, each across the end of its ring.
 
+use std::time::Duration;
+
 use rdma::rights::ReadOnly;
 use rdma::transport::Rc;
 use rdma::{Cause, ReadRequest, RecvCaps, SendCaps, SendRequest};
@@ -142,14 +144,13 @@ fn receives_from_before_a_reset_take_no_message() -> Result {
     let mut host = Host::new("")?;
     let (sender, mut receiver) = host.pair(SendCaps::default(), RecvCaps::default())?;
     receiver.post_recv(host.pd.buffer(64)?, 0)?;
-    let (mut sender, _receiver) = host.connect(sender.reset()?, receiver.reset()?)?;
+    let (mut sender, mut receiver) = host.connect(sender.reset()?, receiver.reset()?)?;
     // While its buffer is registered, the old WQE would work.
     let _cancelled = host.received()?;
     sender.post(SendRequest::new(host.pd.buffer_from(&[1; 64])?))?;
-    assert_eq!(
-        host.sent()?.outcome().unwrap_err().cause(),
-        Cause::ReceiverNotReady
-    );
+    assert!(host.sends.wait(Duration::from_millis(100))?.is_none());
+    receiver.post_recv(host.pd.buffer(64)?, 1)?;
+    assert_eq!(host.delivered()?, [1; 64]);
     Ok(())
 }
 

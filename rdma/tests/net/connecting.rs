@@ -84,7 +84,7 @@ fn the_ends_trade_data_and_agree_on_the_smaller_mtu_and_read_depth() {
         &mut listener,
         |outgoing| {
             let qp = client.builder::<Rc>(4).create().unwrap();
-            let retries = Retries::builder().rnr_retries(None).build();
+            let retries = Retries::builder().rnr_retries(Some(6)).build();
             outgoing.establish_with(qp, &asked, retries).unwrap()
         },
         |incoming| {
@@ -98,7 +98,7 @@ fn the_ends_trade_data_and_agree_on_the_smaller_mtu_and_read_depth() {
         (&answered[..], &asked[..])
     );
     assert_eq!(to_server.addr(), listener.local_addr());
-    for (qp, rnr_retries) in [(client_qp, None), (server_qp, Some(6))] {
+    for (qp, rnr_retries) in [(client_qp, Some(6)), (server_qp, None)] {
         let settings = qp.query().unwrap();
         assert_eq!((qp.mtu(), settings.read_depth()), (PathMtu::Mtu1024, 2));
         assert_eq!(settings.rnr_retries(), rnr_retries);

@@ -21,8 +21,8 @@ const MODULES: &[&str] = &[
     "rdma_ucm",
     "veth",
     "8021q",
+    "macvlan",
     "dummy",
-    "8021q",
     "sch_netem",
 ];
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rdma::net::{self, Peer};
 use rdma::state::{Reset, Rts};
 use rdma::{Exposed, Outcome, QueuePair, SendRequest, rights::WriteOnly, transport::Rc};
-use rdma_examples::{parse, wait::persistent_retries};
+use rdma_examples::parse;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{net::SocketAddr, panic::resume_unwind, thread, time::Duration};
 
@@ -122,7 +122,7 @@ impl Client {
         let hello = postcard::to_stdvec(&Hello { rail, cache, slots })?;
         let outgoing = net::connect_timeout(server, self.timeout)?;
         let qp = qp.init(&port.toward(outgoing.peer_addr().ip())?)?;
-        let (qp, peer) = outgoing.establish_with(qp, &hello, persistent_retries())?;
+        let (qp, peer) = outgoing.establish(qp, &hello)?;
         Ok(Link { qp, peer })
     }
 

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use rdma::net::{Incoming, Listener};
 use rdma::{SharedBuffer, WriteRequest};
-use rdma_examples::wait::persistent_retries;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{thread, time::Duration};
 
@@ -75,7 +74,7 @@ impl Server {
         // One reference for the queue, after which naming a page costs none.
         let pages = qp.attach(&self.pages)?;
         qp.post_recv(messages.take().context("the pool is empty")?, 0)?;
-        let (mut qp, peer) = incoming.establish_with(qp, b"", persistent_retries())?;
+        let (mut qp, peer) = incoming.establish(qp, b"")?;
 
         let mut inbox = None;
         loop {

@@ -75,9 +75,7 @@ impl End {
         channel.send_value(&(qp.endpoint().to_bytes(), memory.remote().to_bytes()))?;
         let (peer, remote): (Vec<u8>, Vec<u8>) = channel.receive_value()?;
         let peer = qp.decode_peer(&peer)?;
-        let qp = qp
-            .ready_to_receive(&peer)?
-            .ready_to_send_with(wait::persistent_retries())?;
+        let qp = qp.ready_to_receive(&peer)?.ready_to_send()?;
         Ok(Self {
             inline_size: qp.max_inline().min(plan.inline_size as usize),
             qp,

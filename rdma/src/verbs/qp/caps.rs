@@ -6,6 +6,7 @@ use rdma_providers::driver::RecvSize;
 use rdma_providers::work::MAX_SEGMENTS;
 use typed_builder::TypedBuilder;
 
+use crate::device::DeviceInfo;
 use crate::types::error::{Result, check_count};
 use crate::types::settings::settings;
 
@@ -86,31 +87,47 @@ impl RecvCaps {
 ///
 /// - `ack_timeout(Duration)`: how long to wait for an acknowledgement: 4.096 µs times a power of
 ///   two, up to 8,796 s. The default is 268 ms.
-/// - `retries(u8)`: how often to send again after that, up to 7, which is the default.
+/// - `retries(u8)`: how often to send again after that, up to 7. The default is 6. Soft-RoCE would
+///   take 7 to mean for ever, so there 7 gives 6.
 /// - `rnr_retries(Option<u8>)`: how often to send again when the peer has no receive posted: up to
-///   6, which is the default, or `None` for ever.
+///   6, or `None` for ever, which is the default.
 /// - `rnr_delay(Duration)`: how long the *peer* is told to wait when this end has no receive
-///   posted: 10 µs to 655 ms. The default is 41 ms.
+///   posted: 10 µs to 655 ms. The default is 0.64 ms.
+///
+/// So by default a sender waits for a slow receiver for as long as it takes, and gives up on a
+/// silent one after about two seconds.
 ///
 /// ```
 /// use std::time::Duration;
 ///
-/// let patient = rdma::Retries::builder().ack_timeout(Duration::from_secs(2)).rnr_retries(None).build();
+/// let patient = rdma::Retries::builder().ack_timeout(Duration::from_secs(2)).build();
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TypedBuilder)]
 #[non_exhaustive]
 pub struct Retries {
     #[builder(default = Duration::from_millis(268))]
     pub(crate) ack_timeout: Duration,
-    #[builder(default = 7)]
+    #[builder(default = MAX_FINITE_RETRIES)]
     pub(crate) retries: u8,
-    #[builder(default = Some(6))]
+    #[builder(default = None)]
     pub(crate) rnr_retries: Option<u8>,
     #[builder(default = DEFAULT_RNR_DELAY)]
     pub(crate) rnr_delay: Duration,
 }
 
-pub(crate) const DEFAULT_RNR_DELAY: Duration = Duration::from_micros(40_960);
+impl Retries {
+    /// rxe never counts a retry count of 7 down. A higher one is kept, so that it is refused.
+    pub(crate) fn finite_on(mut self, device: &DeviceInfo) -> Self {
+        if device.driver() == "rxe" && self.retries == MAX_FINITE_RETRIES + 1 {
+            self.retries = MAX_FINITE_RETRIES;
+        }
+        self
+    }
+}
+
+pub(crate) const DEFAULT_RNR_DELAY: Duration = Duration::from_micros(640);
+/// The highest retry count that ends on every device.
+pub(crate) const MAX_FINITE_RETRIES: u8 = 6;
 
 /// Which small payloads the device may leave in its rings for the CPU to copy while polling, which
 /// saves it a trip across PCIe. Devices that cannot do so ignore this.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rdma_sys::abi::QpAttr;
 use rdma_sys::cm::{Greeting, Id, Offer};
 
+use super::caps::MAX_FINITE_RETRIES;
 use super::command::{self, Peer, RNR_RETRY_FOR_EVER};
 use super::core::Core;
 use super::moves::whole_power_of_two;
@@ -48,7 +49,8 @@ impl Core {
             has_shared_receives: self.pair().shared.is_some(),
             reads_served,
             reads_issued,
-            retries: retries.retries,
+            // The peer takes this count as its own, and it may be on rxe.
+            retries: retries.retries.min(MAX_FINITE_RETRIES),
             rnr_retries: retries.rnr_retries.unwrap_or(RNR_RETRY_FOR_EVER),
             data,
         })
