@@ -3,18 +3,17 @@
 
 use std::fmt;
 use std::io;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_providers::work::{Segment, is_one_segment};
 use rdma_sys::dma;
-use zeroize::Zeroize;
 
-use super::pool::FreeList;
+use super::header::{Header, HeaderPtr, Home};
 use super::region::Region;
-use super::storage::Stored;
+use super::storage::{Stored, try_with_capacity};
 use crate::types::error::{Refused, Result, check_bounds};
 
 /// Registered bytes that have one owner: you, or the queue that they are posted on.
@@ -22,6 +21,9 @@ use crate::types::error::{Refused, Result, check_bounds};
 /// Like a `Vec<u8>` that never grows, it has a length and a capacity, and dereferences to its
 /// first `len` bytes. A send transmits those; a receive or a READ fills from the start, up to the
 /// capacity, and sets the length. Posting moves the buffer, and its completion gives it back.
+///
+/// Bytes past the length never come into view, since they may be another peer's: growing gives
+/// zeros. With the feature `bytes` it is a `BufMut`.
 ///
 /// ```
 /// let pd = rdma::Device::open("sim:mlx5")?.protection_domain()?;
@@ -34,76 +36,25 @@ use crate::types::error::{Refused, Result, check_bounds};
 #[doc(alias = "ibv_mr")]
 pub struct Buffer {
     /// One pointer, so that a buffer travels in a register.
-    header: ManuallyDrop<Box<Header>>,
-}
-
-pub(super) struct Header {
-    /// Of the last protection domain that it was posted in. It is 0 for none, and unless the whole
-    /// capacity makes one segment, which spares each receive a check.
-    domain: u64,
-    key: u32,
-    /// What the device calls `data`.
-    address: u64,
-    data: NonNull<u8>,
-    length: usize,
-    capacity: usize,
-    /// The rest of a scatter/gather list.
-    next: Option<Buffer>,
-    region: Arc<Region>,
-    /// Where it goes when dropped. Unset while it is there, or the pool would keep itself alive.
-    pool: Option<Arc<FreeList>>,
-}
-
-// SAFETY: a header is the only way to its bytes, so it is as a `Box<[u8]>` is.
-unsafe impl Send for Header {}
-// SAFETY: as above.
-unsafe impl Sync for Header {}
-
-impl Header {
-    /// Cuts a region into as many pieces of `capacity` bytes as fit, `stride` bytes apart.
-    pub(super) fn carve(
-        region: Region,
-        capacity: usize,
-        stride: usize,
-    ) -> impl Iterator<Item = Box<Self>> {
-        assert!(0 < capacity && capacity <= stride && capacity <= region.storage.capacity());
-        let last = region.storage.capacity() - capacity;
-        let region = Arc::new(region);
-        (0..=last).step_by(stride).map(move |offset| {
-            let (domain, key) = region.keys.first();
-            Box::new(Self {
-                domain: if is_one_segment(capacity) { domain } else { 0 },
-                key,
-                address: region.address + offset as u64,
-                // SAFETY: `offset + capacity` is within the storage. The pieces do not overlap,
-                // and the region was given up, so no others are ever cut from it.
-                data: unsafe { region.storage.data().add(offset) },
-                length: 0,
-                capacity,
-                next: None,
-                region: region.clone(),
-                pool: None,
-            })
-        })
-    }
+    header: ManuallyDrop<HeaderPtr>,
 }
 
 impl Buffer {
-    /// A buffer that is a whole region, which must not be empty.
+    /// A buffer that is a whole region.
     pub(super) fn whole(region: Region, length: usize) -> Self {
-        let capacity = region.storage.capacity();
-        let mut header = Header::carve(region, capacity, capacity)
-            .next()
-            .expect("one piece fits");
-        header.length = length.min(capacity);
+        let mut header = Home::whole(region);
+        header.length = length.min(header.capacity);
         Self {
             header: ManuallyDrop::new(header),
         }
     }
 
-    pub(super) fn pooled(mut header: Box<Header>, pool: Arc<FreeList>) -> Self {
+    /// `header` is a free one of `home`'s.
+    #[inline]
+    pub(super) fn pooled(mut header: HeaderPtr, home: &Arc<Home>) -> Self {
         header.length = 0;
-        header.pool = Some(pool);
+        // It was unset, and forgetting that spares a check for something to drop.
+        mem::forget(header.home.replace(home.clone()));
         Self {
             header: ManuallyDrop::new(header),
         }
@@ -127,15 +78,20 @@ impl Buffer {
         self.header.capacity
     }
 
-    /// Sets the length without touching the bytes. Those that come into view are zeros, or what
-    /// the buffer last held there; a pool's buffer may have held another peer's message.
+    /// Shortens it, or grows it with zeros.
+    ///
+    /// A receive or a READ needs only capacity, and [`extend_from_slice`](Self::extend_from_slice)
+    /// fills it with no zeroing.
     ///
     /// # Errors
     /// `length` is above the capacity.
     #[inline]
     pub fn set_len(&mut self, length: usize) -> Result<()> {
         check_bounds(0, length as u64, self.capacity() as u64)?;
-        self.header.length = length;
+        let kept = mem::replace(&mut self.header.length, length);
+        if length > kept {
+            self[kept..].fill(0);
+        }
         Ok(())
     }
 
@@ -162,39 +118,48 @@ impl Buffer {
     /// `Vec` or a `Box`. A secret registration's bytes are then yours to wipe.
     ///
     /// # Errors
-    /// The kernel refused to deregister it.
+    /// The kernel refused to deregister it, or there is no memory for the copy.
     #[doc(alias = "ibv_dereg_mr")]
     pub fn into_vec(mut self) -> Result<Vec<u8>, Refused<Self>> {
         let header = &mut **self.header;
-        let whole = header.pool.is_none() && header.region.storage.is_vec();
-        let Some(region) = Arc::get_mut(&mut header.region).filter(|_| whole) else {
-            return Ok(self.to_vec());
+        let own = header.home.as_mut().and_then(Arc::get_mut);
+        let Some(home) = own.filter(|home| !home.is_pool && home.region.storage.is_vec()) else {
+            return match try_with_capacity("copy the buffer", self.len()) {
+                Ok(mut copy) => {
+                    copy.extend_from_slice(&self);
+                    Ok(copy)
+                }
+                Err(error) => Err(Refused::new(error, self)),
+            };
         };
         header.domain = 0;
-        if let Err(error) = region.keys.withdraw() {
+        if let Err(error) = home.region.keys.withdraw() {
             return Err(Refused::new(error, self));
         }
-        let mut this = ManuallyDrop::new(self);
-        // SAFETY: `this` is never used or dropped again.
-        let header = unsafe { ManuallyDrop::take(&mut this.header) };
-        let storage =
-            Arc::into_inner(header.region).and_then(|region| Arc::into_inner(region.storage));
-        Ok(Vec::from_storage(
-            storage.expect("the last key is withdrawn"),
-            header.length,
-        ))
+        let storage = home.region.storage.clone();
+        let length = header.length;
+        drop(self);
+        let storage = Arc::into_inner(storage).expect("the last key is withdrawn");
+        Ok(Vec::from_storage(storage, length))
     }
 
     /// Gives up its bytes for ever, and keeps its registration alive. What is left has no capacity.
-    pub(super) fn emptied(mut self) -> Self {
-        std::mem::forget(self.header.region.clone());
-        (self.header.length, self.header.capacity, self.header.pool) = (0, 0, None);
-        self.header.domain = 0;
-        self
+    pub(super) fn emptied(self) -> Self {
+        mem::forget(self);
+        Self::whole(Region::empty(), 0)
+    }
+
+    pub(super) fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub(super) fn home(&self) -> &Arc<Home> {
+        let home = self.header.home.as_ref();
+        home.expect("only a free header has none")
     }
 
     pub(super) fn region(&self) -> &Region {
-        &self.header.region
+        &self.home().region
     }
 
     #[inline]
@@ -249,7 +214,8 @@ impl Buffer {
         }
     }
 
-    /// Sets the length to as much of `length` as fits, and returns that.
+    /// Sets the length to as much of `length` as fits, and returns that. Before anyone sees those
+    /// bytes, they must all have been overwritten, or the length reset.
     #[inline]
     pub(crate) fn fill(&mut self, length: usize) -> usize {
         self.header.length = length.min(self.header.capacity);
@@ -262,7 +228,7 @@ impl Buffer {
     /// That many bytes are readable at `source`.
     #[inline(always)]
     pub(crate) unsafe fn copy_from_ring(&mut self, source: NonNull<u8>) {
-        // SAFETY: the caller vouches for the source; the destination is ours.
+        // SAFETY: the source has `len` readable bytes, and the destination is borrowed exclusively.
         unsafe {
             dma::copy(
                 self.header.data.as_ptr(),
@@ -277,26 +243,7 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: this is the header's last use.
-        release(unsafe { ManuallyDrop::take(&mut self.header) });
-    }
-}
-
-/// Takes the header by value so that a buffer's address is never taken, which would force it out
-/// of its register.
-#[inline(never)]
-fn release(mut header: Box<Header>) {
-    // A loop, so that a long list does not recurse.
-    let mut rest = header.next.take();
-    while let Some(mut buffer) = rest {
-        rest = buffer.header.next.take();
-    }
-    if let Some(pool) = header.pool.take() {
-        if header.region.storage.secret {
-            // SAFETY: the bytes are this header's alone, and it is not posted.
-            unsafe { std::slice::from_raw_parts_mut(header.data.as_ptr(), header.capacity) }
-                .zeroize();
-        }
-        pool.put(header);
+        unsafe { ManuallyDrop::take(&mut self.header) }.release();
     }
 }
 
@@ -342,6 +289,36 @@ impl io::Write for Buffer {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// Appends, up to the capacity. As with any `BufMut`, putting more than fits panics.
+#[cfg(feature = "bytes")]
+// SAFETY: the chunk is exactly the spare capacity, and the length never passes the capacity.
+unsafe impl bytes::BufMut for Buffer {
+    #[inline]
+    fn remaining_mut(&self) -> usize {
+        self.capacity() - self.len()
+    }
+
+    #[inline]
+    unsafe fn advance_mut(&mut self, count: usize) {
+        let spare = self.remaining_mut();
+        assert!(
+            count <= spare,
+            "cannot advance by {count} with room for {spare}"
+        );
+        self.header.length += count;
+    }
+
+    #[inline]
+    fn chunk_mut(&mut self) -> &mut bytes::buf::UninitSlice {
+        // SAFETY: the spare capacity is this buffer's alone, and `self` is borrowed exclusively. An
+        // `UninitSlice` can only be written, so what was there stays out of view.
+        unsafe {
+            let spare = self.data().as_ptr().add(self.len());
+            bytes::buf::UninitSlice::from_raw_parts_mut(spare, self.remaining_mut())
+        }
     }
 }
 

@@ -6,10 +6,8 @@ use std::marker::PhantomData;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rdma_providers::driver::RegionSpec;
-
 use super::attached::Region;
-use super::region::{Keys, not_registered_there};
+use super::keys::{Keys, not_registered_there};
 use super::{Attachable, Registrar, RemoteSlice, Writable};
 use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
@@ -32,7 +30,6 @@ use crate::types::util::Sealed;
 /// ```
 pub struct DeviceMemory<R: Rights> {
     keys: Arc<Keys>,
-    address: u64,
     length: usize,
     rights: PhantomData<R>,
 }
@@ -59,19 +56,9 @@ impl Registrar {
             ));
         }
         check_bounds(offset, length as u64, u64::MAX)?;
-        let (address, access) = (
-            self.address_for(offset, length)?,
-            R::GRANTED.access() | self.hints,
-        );
-        let (keys, result) = Keys::register(&self.domains, length, |domain| {
-            let spec = RegionSpec {
-                domain: domain.domain(),
-                length: length as u64,
-                iova: address,
-                access,
-            };
-            let driver = &domain.context().driver;
-            driver.register_dma_buf(file.as_fd(), offset, &spec)
+        let what = self.describe(offset, length, R::GRANTED.access())?;
+        let (keys, result) = Keys::register(&self.domains, what, |driver, spec| {
+            driver.register_dma_buf(file.as_fd(), offset, spec)
         });
         result.map_err(|error| match error {
             Error::Unsupported { reason, .. } => Error::Unsupported { operation, reason },
@@ -87,7 +74,6 @@ impl Registrar {
         })?;
         Ok(DeviceMemory {
             keys: Arc::new(keys),
-            address,
             length,
             rights: PhantomData,
         })
@@ -107,7 +93,7 @@ impl<R: Rights> DeviceMemory<R> {
         R: Remote,
     {
         self.keys
-            .remote(None, self.address, self.length)
+            .remote(None, self.length)
             .expect("it has a key in each domain")
     }
 
@@ -120,7 +106,7 @@ impl<R: Rights> DeviceMemory<R> {
         R: Remote,
     {
         self.keys
-            .remote(Some(domain), self.address, self.length)
+            .remote(Some(domain), self.length)
             .ok_or_else(not_registered_there)
     }
 }
@@ -131,11 +117,11 @@ impl<R: Rights> Writable for DeviceMemory<R> {}
 
 impl<R: Rights> Region for DeviceMemory<R> {
     fn attach_in(&self, domain: u64) -> Option<(Piece, Arc<dyn Any + Send + Sync>)> {
-        let key = self.keys.find(domain)?.local;
+        let key = self.keys.find(domain)?;
         Some((
             Piece {
-                address: self.address,
-                key,
+                address: key.address,
+                key: key.local,
                 length: self.length,
                 data: None,
             },

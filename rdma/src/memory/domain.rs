@@ -1,10 +1,11 @@
 //! Protection domains.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rdma_providers::driver::Domain;
 
+use super::iova::Retired;
 use crate::device::{Context, Device};
 use crate::types::error::Result;
 use crate::types::util::next_id;
@@ -29,6 +30,7 @@ struct Inner {
     id: u64,
     domain: Domain,
     device: Device,
+    retired: Mutex<Retired>,
 }
 
 impl Device {
@@ -47,6 +49,7 @@ impl Device {
             id: next_id(),
             domain,
             device: self.clone(),
+            retired: Mutex::default(),
         })))
     }
 }
@@ -63,6 +66,16 @@ impl ProtectionDomain {
 
     pub(crate) fn domain(&self) -> &Domain {
         &self.0.domain
+    }
+
+    pub(super) fn retired(&self) -> &Mutex<Retired> {
+        &self.0.retired
+    }
+
+    /// The kernel drivers of siw and VMware's PVRDMA ignore an iova, and use the real address.
+    pub(super) fn takes_iova(&self) -> bool {
+        let driver = self.context().info.driver();
+        !matches!(driver, "siw" | "vmw_pvrdma")
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {

@@ -137,7 +137,8 @@ impl<R: Rights> Exposed<R> {
 
     /// Withdraws the key on every device, then gives the buffer back with no copy. A peer that uses
     /// the key later fails with [`RemoteAccess`](crate::Cause::RemoteAccess), which ends its
-    /// connection.
+    /// connection. That stays so if the buffer is exposed again, since each lease has an address of
+    /// its own.
     ///
     /// # Errors
     /// It is still attached to a queue pair, or the kernel refused.

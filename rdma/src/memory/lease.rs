@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::region::{Keys, not_registered_there};
+use super::keys::{Keys, Registration, not_registered_there};
 use super::{Buffer, RemoteSlice};
 use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
@@ -34,25 +34,23 @@ impl Lease {
             return Ok(Self::local(buffer));
         }
         if buffer.is_empty() {
-            let reason = "peers reach a buffer's `len` bytes, and this one's length is 0 (call `set_len` first)";
+            let reason = "peers reach a buffer's `len` bytes, and this one's length is 0 (fill it, or grow it with zeros by `set_len`)";
             return Err(Refused::new(
                 Error::invalid("expose memory", reason),
                 buffer,
             ));
         }
         let region = buffer.region();
-        let range = ((buffer.address() - region.address) as usize, buffer.len());
-        let access = granted.access() | region.hints;
-        // SAFETY: the bytes are this buffer's alone, and the caller vouches for its use.
-        let (mut keys, result) = unsafe {
-            Keys::register_storage(
-                region.keys.domains(),
-                &region.storage,
-                range,
-                buffer.address(),
-                access,
-            )
+        let what = Registration {
+            start: buffer.data().expose_provenance().get() as u64,
+            length: buffer.len(),
+            chosen: region.is_chosen.then(|| buffer.address()),
+            access: granted.access() | region.hints,
         };
+        // SAFETY: the storage keeps the bytes, which are this buffer's alone, and the caller makes
+        // no reference to them if peers may write.
+        let (mut keys, result) =
+            unsafe { Keys::register_memory(region.keys.domains(), what, region.storage.clone()) };
         match result {
             Ok(()) => Ok(Self {
                 keys,
@@ -75,8 +73,7 @@ impl Lease {
 
     /// `None` if it grants nothing, or is not in that domain.
     pub fn remote<R: Rights>(&self, domain: Option<&ProtectionDomain>) -> Option<RemoteSlice<R>> {
-        self.keys
-            .remote(domain, self.buffer().address(), self.buffer().len())
+        self.keys.remote(domain, self.buffer().len())
     }
 
     pub fn remote_in<R: Rights>(&self, domain: &ProtectionDomain) -> Result<RemoteSlice<R>> {

@@ -3,9 +3,15 @@
 mod attached;
 mod buffer;
 mod buffers;
+#[allow(dead_code)]
+mod claim;
 mod device;
 pub(crate) mod domain;
 mod exposed;
+mod free_list;
+mod header;
+mod iova;
+mod keys;
 mod lease;
 mod pool;
 pub mod raw;
@@ -21,6 +27,7 @@ pub use attached::{Attachable, Attached, AttachedRange, Writable};
 pub(crate) use attached::{Attachment, Piece};
 pub use buffer::Buffer;
 pub use buffers::{Buffers, BuffersIntoIter};
+pub(crate) use claim::Claim;
 pub use device::DeviceMemory;
 pub use exposed::Exposed;
 pub use pool::Pool;

@@ -1,16 +1,17 @@
 //! Many buffers from one registration.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::task::Waker;
 
-use super::Buffer;
-use super::buffer::Header;
+use super::header::{Home, PoolRoom};
 use super::region::Region;
-use crate::types::util::lock;
+use super::{Buffer, Claim};
 
 /// Equal buffers from one registration. They return here when dropped.
 ///
-/// Registering takes a system call; taking from a pool takes a lock. Clones share the buffers.
+/// Registering takes a system call; taking from a pool takes a lock. Clones share the buffers. A
+/// buffer never shows what it held before it returned.
 ///
 /// ```
 /// let pd = rdma::Device::open("sim:mlx5")?.protection_domain()?;
@@ -23,48 +24,26 @@ use crate::types::util::lock;
 /// ```
 #[derive(Clone)]
 pub struct Pool {
-    free: Arc<FreeList>,
-    count: usize,
+    home: Arc<Home>,
     buffer_capacity: usize,
 }
 
-pub(super) struct FreeList {
-    #[expect(
-        clippy::vec_box,
-        reason = "a header keeps its address while its buffer moves"
-    )]
-    headers: Mutex<Vec<Box<Header>>>,
-    #[cfg(feature = "tokio")]
-    waiters: super::waiters::Waiters,
-}
-
-impl FreeList {
-    pub(super) fn put(&self, header: Box<Header>) {
-        lock(&self.headers).push(header);
-        #[cfg(feature = "tokio")]
-        self.waiters.wake_one();
-    }
-}
-
 impl Pool {
-    pub(super) fn new(region: Region, buffer_capacity: usize, stride: usize) -> Self {
-        let mut headers: Vec<_> = Header::carve(region, buffer_capacity, stride).collect();
-        headers.reverse();
+    pub(super) fn new(
+        room: PoolRoom,
+        region: Region,
+        buffer_capacity: usize,
+        stride: usize,
+    ) -> Self {
         Self {
-            count: headers.len(),
-            free: Arc::new(FreeList {
-                headers: Mutex::new(headers),
-                #[cfg(feature = "tokio")]
-                waiters: Default::default(),
-            }),
+            home: room.fill(region, buffer_capacity, stride),
             buffer_capacity,
         }
     }
 
     /// A buffer of length 0, or `None` if all are in use.
     pub fn take(&self) -> Option<Buffer> {
-        let header = lock(&self.free.headers).pop()?;
-        Some(Buffer::pooled(header, self.free.clone()))
+        Some(Buffer::pooled(self.home.free.take()?, &self.home))
     }
 
     /// As [`take`](Self::take), but waits for a buffer to return if all are in use. This needs the
@@ -73,18 +52,30 @@ impl Pool {
     pub async fn take_async(&self) -> Buffer {
         match self.take() {
             Some(buffer) => buffer,
-            None => self.free.waiters.wait_for(|| self.take()).await,
+            None => self.home.free.waiters.wait_for(|| self.take()).await,
         }
+    }
+
+    /// As [`take`](Self::take). After `None`, `waker` is woken once, when a buffer is next freed.
+    #[allow(dead_code)]
+    pub(crate) fn take_or_wake(&self, waker: &Waker) -> Option<Buffer> {
+        let header = self.home.free.take_or_wake(waker)?;
+        Some(Buffer::pooled(header, &self.home))
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn claim(&self) -> Claim {
+        Claim::new(self.home.clone())
     }
 
     /// How many buffers are not in use.
     pub fn available(&self) -> usize {
-        lock(&self.free.headers).len()
+        self.home.free.len()
     }
 
     /// How many buffers there are in all.
     pub fn count(&self) -> usize {
-        self.count
+        self.home.count()
     }
 
     /// The capacity of each buffer.
@@ -96,7 +87,7 @@ impl Pool {
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pool")
-            .field("count", &self.count)
+            .field("count", &self.count())
             .field("available", &self.available())
             .field("buffer_capacity", &self.buffer_capacity)
             .finish()

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use rdma_sys::abi::Access;
 use rdma_sys::page_size;
 
-use super::region::{Keys, Region};
+use super::header::PoolRoom;
+use super::keys::{Keys, Registration};
+use super::region::Region;
 use super::storage::{Owner, Storage};
 use super::{Buffer, Pool};
 use crate::memory::domain::ProtectionDomain;
@@ -110,6 +112,9 @@ impl Registrar {
     ///
     /// The kernel needs both to have the same offset in their page. `base` must therefore be a
     /// multiple of the page size, and memory that starts within a page starts that far past it.
+    ///
+    /// Devices reuse keys, so an address serves peers only until a lease of it ends in that domain.
+    /// Later leases get a fresh address, as all others do; read it from their [`RemoteSlice`](crate::RemoteSlice).
     #[doc(alias = "ibv_reg_mr_iova")]
     pub fn iova(mut self, base: u64) -> Self {
         self.iova = Some(base);
@@ -141,10 +146,11 @@ impl Registrar {
             1,
             (most / stride) as u64,
         )?;
+        let room = PoolRoom::new(count)?;
         let region = self
             .region(Storage::zeroed(count * stride)?)
             .map_err(|(error, _)| error)?;
-        Ok(Pool::new(region, capacity, stride))
+        Ok(Pool::new(room, region, capacity, stride))
     }
 
     /// As [`ProtectionDomain::register`].
@@ -153,7 +159,7 @@ impl Registrar {
     /// It has no capacity, or as for [`buffer`](Self::buffer). The error holds it.
     pub fn register<O: Owner>(&self, owner: O) -> Result<Buffer, Refused<O>> {
         self.adopt(owner, |_| Ok(()))
-            .map(|(region, length)| Buffer::whole(region, length))
+            .map(|((), region, length)| Buffer::whole(region, length))
     }
 
     /// Cuts your own memory into as many buffers of `capacity` bytes as fit.
@@ -161,65 +167,72 @@ impl Registrar {
     /// # Errors
     /// Not even one fits, or as for [`register`](Self::register).
     pub fn pool_in<O: Owner>(&self, owner: O, capacity: usize) -> Result<Pool, Refused<O>> {
-        let fits = |size| check_range("a pool's buffer capacity", capacity as u64, 1, size as u64);
-        self.adopt(owner, fits)
-            .map(|(region, _)| Pool::new(region, capacity, capacity))
+        let make_room = |size| {
+            check_range("a pool's buffer capacity", capacity as u64, 1, size as u64)?;
+            PoolRoom::new(size / capacity)
+        };
+        self.adopt(owner, make_room)
+            .map(|(room, region, _)| Pool::new(room, region, capacity, capacity))
     }
 
-    fn adopt<O: Owner>(
+    /// Registers `owner` if `prepare` succeeds, given its capacity. Returns its length too.
+    fn adopt<O: Owner, T>(
         &self,
         owner: O,
-        check: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<(Region, usize), Refused<O>> {
+        prepare: impl FnOnce(usize) -> Result<T>,
+    ) -> Result<(T, Region, usize), Refused<O>> {
         let (storage, length) = owner.into_storage();
-        let region = match check(storage.capacity()) {
-            Ok(()) => self.region(storage),
+        let adopted = match prepare(storage.capacity()) {
+            Ok(prepared) => self
+                .region(storage)
+                .map(|region| (prepared, region, length)),
             Err(error) => Err((error, storage)),
         };
-        region
-            .map(|region| (region, length))
-            .map_err(|(error, storage)| Refused::new(error, O::from_storage(storage, length)))
+        adopted.map_err(|(error, storage)| Refused::new(error, O::from_storage(storage, length)))
     }
 
-    /// What devices will call the first of `length` bytes at `start`.
-    pub(super) fn address_for(&self, start: u64, length: usize) -> Result<u64> {
-        let (Some(base), page) = (self.iova, page_size() as u64) else {
-            return Ok(start);
-        };
-        if base % page != 0 {
-            return Err(Error::invalid(
-                "register memory",
-                format!("the iova {base:#x} is not a multiple of the page size, {page}"),
-            ));
-        }
-        let address = base + start % page;
-        check_bounds(address, length as u64, u64::MAX).map(|()| address)
+    /// The registration of `length` bytes at `start`, with these choices.
+    pub(super) fn describe(
+        &self,
+        start: u64,
+        length: usize,
+        access: Access,
+    ) -> Result<Registration> {
+        let page = page_size() as u64;
+        let chosen = self.iova.map(|base| {
+            if base % page != 0 {
+                let reason =
+                    format!("the iova {base:#x} is not a multiple of the page size, {page}");
+                return Err(Error::invalid("register memory", reason));
+            }
+            let address = base + start % page;
+            check_bounds(address, length as u64, u64::MAX).map(|()| address)
+        });
+        Ok(Registration {
+            start,
+            length,
+            chosen: chosen.transpose()?,
+            access: access | self.hints,
+        })
     }
 
     pub(super) fn region(&self, mut storage: Storage) -> Result<Region, (Error, Storage)> {
-        let capacity = storage.capacity();
-        let address = match self.address_for(storage.data().addr().get() as u64, capacity) {
-            Ok(address) => address,
+        let start = storage.data().expose_provenance().get() as u64;
+        let what = match self.describe(start, storage.capacity(), Access::LOCAL_WRITE) {
+            Ok(what) => what,
             Err(error) => return Err((error, storage)),
         };
         storage.secret = self.secret;
-        let (storage, hints) = (Arc::new(storage), self.hints);
-        // SAFETY: the access gives peers nothing.
-        let (keys, result) = unsafe {
-            Keys::register_storage(
-                &self.domains,
-                &storage,
-                (0, capacity),
-                address,
-                Access::LOCAL_WRITE | hints,
-            )
-        };
+        let storage = Arc::new(storage);
+        // SAFETY: the storage keeps its bytes, and the access gives peers nothing.
+        let (keys, result) = unsafe { Keys::register_memory(&self.domains, what, storage.clone()) };
         match result {
             Ok(()) => Ok(Region {
                 keys,
                 storage,
-                address,
-                hints,
+                address: what.chosen.unwrap_or(start),
+                is_chosen: what.chosen.is_some(),
+                hints: self.hints,
             }),
             Err(error) => {
                 // Nobody has seen these keys, so one that the kernel will not withdraw is harmless.

@@ -15,8 +15,9 @@ use crate::types::rights::{self, Granted, Includes, Rights};
 /// A range of a peer's memory that READ, WRITE or atomics can name, as its [`Rights`] allow.
 ///
 /// It is an address, a length and a key, and is valid on one of the peer's protection domains.
-/// Keys can be guessed and are reused, so a peer connected to a domain can reach everything exposed
-/// in it: give peers that must not see each other's memory a domain each.
+/// Once its lease has ended it never works again: the key may be reused, but the address, which is
+/// not the memory's real one, is not. Both can be guessed, so a peer connected to a domain can reach
+/// everything exposed in it: give peers that must not see each other's memory a domain each.
 ///
 /// ```
 /// use rdma::{RemoteSlice, rights::ReadWrite};

@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use rdma_sys::{Errno, Pages, page_size};
+use rdma_sys::{Pages, page_size};
 use zeroize::Zeroize;
 
 use crate::types::error::{Error, Result};
@@ -16,6 +16,17 @@ use crate::types::util::Sealed;
 
 /// Keeps small buffers off each other's cache lines, and suits atomics.
 const SMALL_ALIGNMENT: usize = 64;
+
+/// `Vec::with_capacity` for a size that the user chose, which must not abort the process.
+pub(crate) fn try_with_capacity<T>(operation: &'static str, count: usize) -> Result<Vec<T>> {
+    let mut vec = Vec::new();
+    vec.try_reserve_exact(count)
+        .map_err(|_| Error::OutOfMemory {
+            operation,
+            bytes: count.saturating_mul(size_of::<T>()) as u64,
+        })?;
+    Ok(vec)
+}
 
 /// Initialised bytes that stay where they are, held by a raw pointer so that no `Vec` or `Box`
 /// claims them as unique while the device writes.
@@ -45,20 +56,25 @@ unsafe impl Send for Storage {}
 unsafe impl Sync for Storage {}
 
 impl Storage {
+    pub(super) fn empty() -> Self {
+        Vec::new().into_storage().0
+    }
+
     pub(super) fn zeroed(capacity: usize) -> Result<Self> {
-        let failed = |errno| Error::system("allocate memory", errno);
+        let out_of_memory = || Error::OutOfMemory {
+            operation: "allocate buffers",
+            bytes: capacity as u64,
+        };
         if capacity >= page_size() {
-            return Pages::new(capacity)
-                .map(|pages| Self::of_pages(pages, capacity))
-                .map_err(failed);
+            let pages = Pages::new(capacity).map_err(|_| out_of_memory())?;
+            return Ok(Self::of_pages(pages, capacity));
         }
         let layout = Layout::from_size_align(capacity.max(1), SMALL_ALIGNMENT)
-            .map_err(|_| failed(Errno::ENOMEM))?;
+            .expect("it is less than a page");
         // SAFETY: the layout's size is not 0.
-        let data =
-            NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or(failed(Errno::ENOMEM))?;
+        let data = unsafe { alloc::alloc_zeroed(layout) };
         Ok(Self {
-            data,
+            data: NonNull::new(data).ok_or_else(out_of_memory)?,
             capacity,
             source: Source::Small(layout),
             secret: false,

@@ -27,6 +27,7 @@ macro_rules! tests {
     };
 }
 
+mod allocation;
 mod connecting;
 mod datagrams;
 mod failures;
@@ -36,10 +37,12 @@ mod messages;
 mod one_sided;
 mod shared_receives;
 mod signalling;
+mod stale;
 mod teardown;
 mod waiting;
 
 const SUITE: &[&[Test]] = &[
+    allocation::TESTS,
     connecting::TESTS,
     datagrams::TESTS,
     failures::TESTS,
@@ -49,6 +52,7 @@ const SUITE: &[&[Test]] = &[
     one_sided::TESTS,
     shared_receives::TESTS,
     signalling::TESTS,
+    stale::TESTS,
     teardown::TESTS,
     waiting::TESTS,
 ];

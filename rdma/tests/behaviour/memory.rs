@@ -14,7 +14,7 @@ use rdma::*;
 use crate::common::*;
 use crate::is;
 
-fn memory_file(bytes: &[u8]) -> File {
+pub fn memory_file(bytes: &[u8]) -> File {
     // SAFETY: the name is a C string, and the new descriptor is ours alone.
     let file =
         unsafe { File::from_raw_fd(libc::memfd_create(c"test".as_ptr(), libc::MFD_CLOEXEC)) };

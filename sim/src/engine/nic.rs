@@ -23,7 +23,9 @@ pub(crate) struct Numbering {
     pub qps: Numbers,
     pub srqs: Numbers,
     pub ahs: Numbers,
-    /// A key is one of these, followed by a byte that changes with every registration.
+    /// A key is one of these, followed by `key_byte`. The last one freed is therefore the next one
+    /// used, whole, as in mlx5's key cache. hns reuses whole keys too, lowest first; mlx4 and rxe
+    /// vary the byte, which only delays the reuse.
     pub regions: Numbers,
     pub key_byte: u8,
 }

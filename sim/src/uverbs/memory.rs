@@ -95,14 +95,7 @@ impl Command<'_, '_> {
         iova.checked_add(memory.len() as u64 - 1)
             .ok_or(Errno::EINVAL)?;
         let numbers = &mut self.nic.numbers;
-        let index = numbers.regions.take()?;
-        let key = loop {
-            numbers.key_byte = numbers.key_byte.wrapping_add(1);
-            let key = index << u8::BITS | u32::from(numbers.key_byte);
-            if Some(key) != self.nic.model.null_key {
-                break key;
-            }
-        };
+        let key = numbers.regions.take()? << u8::BITS | u32::from(numbers.key_byte);
         let memory = memory.into_region();
         self.file()?.regions.insert(
             key,

@@ -52,7 +52,6 @@ pub fn echo(link: &mut Link, options: &Options) -> Result<u64> {
             source.len(),
             options.size
         );
-        buffer.set_len(source.len())?;
         buffer = link.transfer(ReadRequest::new(buffer, source))?;
         inspect("server ping data", number, &buffer, options)?;
         link.send(GO_ON)?;

@@ -72,6 +72,7 @@ impl Error {
             Self::Malformed { .. } => ErrorKind::InvalidData,
             Self::MtuMismatch { .. } | Self::ProtocolVersion { .. } => ErrorKind::Incompatible,
             Self::LockedMemory { .. }
+            | Self::OutOfMemory { .. }
             | Self::CompletionQueueTooSmall { .. }
             | Self::TooManyUnread { .. } => ErrorKind::Exhausted,
             Self::InUse { .. } => ErrorKind::InUse,

@@ -136,6 +136,18 @@ pub enum Error {
         /// The limit.
         limit: u64,
     },
+    /// The process cannot allocate that much memory.
+    #[error(
+        "cannot {operation}: out of memory for {} (ask for less, or see ulimit -v and \
+         vm.overcommit_memory)", Bytes(*.bytes)
+    )]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// What was being done.
+        operation: &'static str,
+        /// How much it needed.
+        bytes: u64,
+    },
     /// A number is outside what the device or the protocol allows.
     #[error("{what} of {asked} is out of range (use {least} to {most})")]
     #[non_exhaustive]
