@@ -245,8 +245,9 @@ fn a_response_longer_than_its_read_fails_it_and_writes_nothing() {
     let peer = Peer::of(&host);
     let mut qp = peer.connect(&host);
     let remote = RemoteSlice::<ReadWrite>::from_parts(0, 4, 1).unwrap();
-    qp.post(ReadRequest::new(host.filled(1, 64), remote))
-        .unwrap();
+    let memory = host.filled(1, 64).expose(ReadWrite).unwrap();
+    let attached = qp.attach(&memory).unwrap();
+    qp.post(ReadRequest::new(attached.all(), remote)).unwrap();
     assert_eq!(peer.receive()[0], READ_REQUEST);
     peer.send(&Peer::packet(
         READ_RESPONSE_ONLY,
@@ -259,7 +260,5 @@ fn a_response_longer_than_its_read_fails_it_and_writes_nothing() {
         completion.outcome().unwrap_err().cause(),
         Cause::PeerViolatedProtocol
     );
-    let mut buffer = completion.into_buffer().unwrap();
-    buffer.set_len(64).unwrap();
-    assert_eq!(*buffer, pattern(1, 64)[..]);
+    assert_eq!(contents(&memory), pattern(1, 64));
 }
