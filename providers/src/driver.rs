@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_sys::abi::{self, Access, ModifyQp, QpAttrMask};
+use rdma_sys::network::{Host, Network};
 use rdma_sys::{Errno, Keys, Object};
 
 use crate::completion::CompletionProbe;
@@ -61,6 +62,11 @@ pub trait Driver: Send + Sync {
 
     /// The GIDs of every port. Empty slots are left out, so use each entry's own index.
     fn query_gid_table(&self) -> Result<Vec<abi::GidEntry>, Errno>;
+
+    /// The addresses and routes behind its RoCE ports.
+    fn network(&self) -> &dyn Network {
+        &Host
+    }
 
     fn query_p_key(&self, port: u8, index: u16) -> Result<u16, Errno>;
 

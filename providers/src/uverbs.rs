@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use rdma_sys::abi::{self, ModifyQp, QpAttrMask};
+use rdma_sys::network::Network;
 use rdma_sys::{Errno, EventFile, Kernel, Keys, Object, Verbs};
 
 use crate::driver::{
@@ -75,6 +76,10 @@ impl Driver for Uverbs {
 
     fn query_gid_table(&self) -> Result<Vec<abi::GidEntry>, Errno> {
         self.verbs().query_gid_table()
+    }
+
+    fn network(&self) -> &dyn Network {
+        self.kernel.network()
     }
 
     fn query_p_key(&self, port: u8, index: u16) -> Result<u16, Errno> {

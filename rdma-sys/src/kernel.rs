@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 
 use crate::abi::{Attribute, IoctlHeader};
 use crate::neighbour::{self, NextHop};
+use crate::network::{Host, Network};
 use crate::{Errno, EventFile, Pages};
 
 /// One open uverbs file: a device node, or the software NIC.
@@ -49,6 +50,11 @@ pub trait Kernel: Send + Sync {
         } else {
             Err(Errno::EINVAL)
         }
+    }
+
+    /// The addresses and routes behind its RoCE ports.
+    fn network(&self) -> &dyn Network {
+        &Host
     }
 
     /// The next hop from a RoCE GID on a network interface to another GID, which no command

@@ -21,6 +21,7 @@ pub mod dma;
 pub mod endian;
 pub mod mmio;
 pub mod neighbour;
+pub mod network;
 pub mod timers;
 
 mod device_info;

@@ -12,29 +12,57 @@ const RC_VERSION_1: &str =
     "6570010003010400000011005a5a5a11111111000000000000000000000000ffff0a000007";
 const UD_VERSION_1: &str =
     "6570010205010100fffffe0000000000000007000900000000000000000000000000000000";
+const RC_VERSION_2: &str =
+    "6570020003010400000011005a5a5a11111111000000000000000000000000ffff0a00000708";
+const UD_VERSION_2: &str =
+    "6570020205010100fffffe000000000000000700090000000000000000000000000000000008";
 const SLICE_VERSION_1: &str = "727301030000abcd00007f00000010000000000000002000";
 
 #[test]
-fn version_1_endpoints_are_written_and_read_field_by_field() {
+fn endpoints_are_written_as_version_2_and_both_versions_are_read_field_by_field() {
     let port = PortAddress::new(0, "10.0.0.7".parse().ok());
     let rc = Endpoint::<Rc>::from_parts(port, 0x11, 0x5a_5a5a, PathMtu::Mtu1024)
         .unwrap()
         .with_read_depth(4);
     assert_eq!(
         (rc.to_string().as_str(), RC_VERSION_1.parse().ok()),
-        (RC_VERSION_1, Some(rc))
+        (RC_VERSION_2, Some(rc))
     );
+    assert_eq!(RC_VERSION_2.parse().ok(), Some(rc));
     let ud = Endpoint::<Ud>::from_parts(PortAddress::new(9, None), 0xff_fffe, 0, PathMtu::Mtu4096)
         .unwrap()
         .with_q_key(7);
     assert_eq!(
         (ud.to_string().as_str(), UD_VERSION_1.parse().ok()),
-        (UD_VERSION_1, Some(ud))
+        (UD_VERSION_2, Some(ud))
     );
+    assert_eq!(UD_VERSION_2.parse().ok(), Some(ud));
+    let stored = b"ep\x01\x02\x05\x01\x01\0\xff\xff\xfe\0\0\0\0\0\0\0\x07\0\x09";
+    let stored = [&stored[..], &[0; 16]].concat();
+    assert_eq!(Endpoint::from_bytes(&stored).ok(), Some(ud));
     assert_eq!(
         format!(" {}\r\n", RC_VERSION_1.to_uppercase()).parse().ok(),
         Some(rc)
     );
+}
+
+#[test]
+fn an_endpoints_flags_say_which_packets_it_takes() {
+    for (options, flags) in [
+        ("roce=v1", 1),
+        ("roce=v2", 2),
+        ("", 3),
+        ("link=ib", 0),
+        ("link=ib,grh=required", 4),
+    ] {
+        let node = rdma::sim::Fabric::new(0)
+            .add(&format!("sim:mlx5,{options}"))
+            .unwrap();
+        let host = common::Host::new(node.open().unwrap());
+        let endpoint = host.init::<Rc>(1).endpoint();
+        assert_eq!(endpoint.to_bytes().last(), Some(&flags), "{options}");
+        assert_eq!(endpoint.to_string().parse().ok(), Some(endpoint));
+    }
 }
 
 #[test]
@@ -68,9 +96,11 @@ fn a_bad_endpoint_is_refused_with_its_cause() {
     assert_says(refusal(SLICE_VERSION_1), &["something else"]);
     assert_says(refusal(&RC_VERSION_1[..20]), &["10 bytes instead of 37"]);
     assert_says(
-        refusal(&RC_VERSION_1.replacen("657001", "657002", 1)),
-        &["version 2", "upgrade"],
+        refusal(&RC_VERSION_1.replacen("657001", "657003", 1)),
+        &["version 3", "upgrade"],
     );
+    assert_says(refusal(&RC_VERSION_2[..74]), &["37 bytes instead of 38"]);
+    assert_says(refusal(&RC_VERSION_2.replace("0708", "0718")), &["flags"]);
     assert_says(refusal(&RC_VERSION_1.replacen("0003", "0006", 1)), &["MTU"]);
     assert_says(
         RC_VERSION_1.parse::<Endpoint<Uc>>().unwrap_err(),
@@ -96,6 +126,10 @@ fn mtus_and_device_names_that_people_type_work_or_say_why_not() {
         Device::open("no such card").unwrap_err(),
         &["\"no such card\"", "sim:mlx5"],
     );
+    match Device::toward([127, 0, 0, 1].into()) {
+        Ok(device) => assert!(!device.info().is_software()),
+        Err(error) => assert_says(error, &["no RDMA device reaches 127.0.0.1"]),
+    }
     assert_says(Device::open("sim:mlx6").unwrap_err(), &["mlx6", "mlx4"]);
 }
 
@@ -104,10 +138,10 @@ fn mtus_and_device_names_that_people_type_work_or_say_why_not() {
 fn serde_uses_the_text_form() {
     type Both = (Endpoint<Rc>, RemoteSlice<ReadWrite>);
     let json = format!(r#"["{RC_VERSION_1}","{SLICE_VERSION_1}"]"#);
-    assert_eq!(
-        serde_json::to_string(&serde_json::from_str::<Both>(&json).unwrap()).unwrap(),
-        json
-    );
+    let stored = serde_json::from_str::<Both>(&json).unwrap();
+    let written = serde_json::to_string(&stored).unwrap();
+    assert_eq!(written, json.replace(RC_VERSION_1, RC_VERSION_2));
+    assert_eq!(serde_json::from_str::<Both>(&written).unwrap(), stored);
     assert_says(
         serde_json::from_str::<Both>(r#"["00",""]"#).unwrap_err(),
         &["an endpoint"],

@@ -2,6 +2,7 @@
 
 mod common;
 
+use std::os::fd::AsRawFd;
 use std::process::Command;
 
 use common::*;
@@ -53,7 +54,11 @@ impl Link {
             self.0,
             if address.contains(':') { "nodad" } else { "" }
         ));
-        eventually(|| self.index_of(address).is_some());
+        self.await_gid(address);
+    }
+
+    fn await_gid(&self, address: &str) {
+        eventually(|| self.index_of(address.split('/').next().unwrap()).is_some());
     }
 
     fn remove(&self, address: &str) {
@@ -205,4 +210,128 @@ fn by_default_a_sender_outwaits_a_receiver_that_is_slower_than_all_retries() {
     assert!(early.is_none(), "{early:?}");
     receiver.post_recv(host.buffer(length), 2).unwrap();
     assert!(host.sorted(2).iter().all(|done| done.outcome().is_ok()));
+}
+
+/// Runs `act` on a thread of its own, in a network namespace.
+#[allow(unsafe_code)]
+fn within<T: Send>(namespace: &str, act: impl FnOnce() -> T + Send) -> T {
+    let file = std::fs::File::open(format!("/run/netns/{namespace}")).unwrap();
+    let enter_and_act = || {
+        // SAFETY: this changes only the calling thread's namespace, and touches no memory.
+        assert_eq!(
+            unsafe { libc::setns(file.as_raw_fd(), libc::CLONE_NEWNET) },
+            0
+        );
+        act()
+    };
+    std::thread::scope(|scope| scope.spawn(enter_and_act).join().unwrap())
+}
+
+#[test]
+fn each_namespace_gets_an_address_of_its_own_with_its_own_mtu() {
+    let link = Link::new("pods", 9000, &["10.60.0.1/24"]);
+    // Each pod has interfaces with the index of the host's, and of the other pod's.
+    run("index=$(cat /sys/class/net/pods/ifindex); ip netns add pod0
+        for n in 2 3; do
+            ip netns add pod$n
+            ip -n pod$n link add decoy index $index type dummy
+            ip link add eth0 netns pod$n link pods mtu 1500 type macvlan
+            ip -n pod$n address add 10.60.0.$n/24 dev eth0
+            ip -n pod$n link set eth0 up
+        done");
+    link.await_gid("10.60.0.2");
+    link.await_gid("10.60.0.3");
+    let peer = "10.60.0.9".parse().unwrap();
+    let chosen = || {
+        assert_eq!(Device::toward(peer).unwrap().name(), "rxe_pods");
+        let port = link.port();
+        let toward = [peer, "192.0.2.9".parse().unwrap()].map(|peer| port.toward(peer));
+        let local = port.address().unwrap();
+        for other in toward {
+            assert_eq!(other.unwrap().gid_entry(), local.gid_entry());
+        }
+        let named = port
+            .gids()
+            .unwrap()
+            .into_iter()
+            .filter(|entry| entry.gid().to_ip().is_ipv4() && entry.interface().is_some());
+        assert!(named.eq([local.gid_entry()]));
+        (local.port_address().to_string(), local.mtu().bytes())
+    };
+    assert_eq!(chosen(), ("10.60.0.1".to_owned(), 4096));
+    assert_eq!(within("pod2", chosen), ("10.60.0.2".to_owned(), 1024));
+    assert_eq!(within("pod3", chosen), ("10.60.0.3".to_owned(), 1024));
+    let refusal = within("pod0", || link.port().address().unwrap_err());
+    assert_says(refusal, &["10.60.0.1", "other network namespaces"]);
+    run("for n in 0 2 3; do ip netns delete pod$n; done");
+}
+
+/// They meet on loopback, which is no network of theirs.
+fn meet(client: &Host, server: &Host) -> [Result<QueuePair<Rc, state::Rts>>; 2] {
+    let mut listener = net::Listener::bind("127.0.0.1:0").unwrap();
+    listener.set_timeout(PATIENCE);
+    let outgoing = net::connect_timeout(listener.local_addr(), PATIENCE).unwrap();
+    let [ours, theirs] = [client, server].map(|host| host.builder::<Rc>(2).create().unwrap());
+    let serving = std::thread::spawn(move || Ok(listener.accept()?.establish(theirs, b"")?.0));
+    let ours = outgoing.establish(ours, b"").map(|(qp, _)| qp);
+    [ours.map_err(Error::from), serving.join().unwrap()]
+}
+
+#[test]
+fn a_client_with_two_subnets_takes_the_vlan_that_its_server_is_on() {
+    let near = Link::new("near", 9000, &["10.61.0.1/24"]);
+    let far = Link::new("far", 9000, &["10.62.0.2/24"]);
+    let [client, server] = [&near, &far].map(|link| Host::new(link.port().device().clone()));
+    for end in meet(&client, &server) {
+        assert_says(
+            end.unwrap_err(),
+            &["10.62.0.2 on far", "10.61.0.1", "route"],
+        );
+    }
+    run("ip link add near.7 link near mtu 1500 up type vlan id 7
+        ip address add 10.62.0.1/24 dev near.7");
+    near.await_gid("10.62.0.1");
+    let [ours, theirs] = meet(&client, &server).map(Result::unwrap);
+    assert_eq!(ours.endpoint().address().to_string(), "10.62.0.1");
+    let told = theirs.query().unwrap().peer_address();
+    assert_eq!(told.to_string(), "10.62.0.1");
+    assert_eq!([ours.mtu(), theirs.mtu()], [PathMtu::Mtu1024; 2]);
+}
+
+#[test]
+fn a_timeout_at_rtr_names_both_addresses_and_the_interface() {
+    let host = Host::new(Device::open("rxe0").unwrap());
+    let nobody = PortAddress::new(0, "192.0.2.200".parse().ok());
+    let peer = Endpoint::<Rc>::from_parts(nobody, 9, 0, PathMtu::Mtu256).unwrap();
+    let refused = host.init::<Rc>(1).ready_to_receive(&peer).unwrap_err();
+    assert_says(
+        refused,
+        &["192.0.2.200 did not answer", "192.0.2.1 on rdma0"],
+    );
+}
+
+#[test]
+fn the_device_toward_an_address_is_the_one_with_a_route_there() {
+    let _link = Link::new("picked", 1500, &["10.63.0.1/24", "2001:db8:63::1/64"]);
+    run("ip route add 10.64.0.0/16 via 10.63.0.254");
+    let toward = |address: &str| Device::toward(address.parse().unwrap());
+    for (address, name) in [
+        ("10.63.0.1", "rxe_picked"),
+        ("10.63.0.9", "rxe_picked"),
+        ("::ffff:10.64.1.1", "rxe_picked"),
+        ("2001:db8:63::9", "rxe_picked"),
+        ("192.0.2.9", "rxe0"),
+        ("0.0.0.0", "rxe0"),
+        ("::", "rxe0"),
+        ("127.0.0.1", "rxe0"),
+    ] {
+        assert_eq!(toward(address).unwrap().name(), name, "{address}");
+    }
+    let words = [
+        "reaches 10.65.0.1",
+        "rxe0: ",
+        "rxe_picked: ",
+        "10.63.0.1 on picked",
+    ];
+    assert_says(toward("10.65.0.1").unwrap_err(), &words);
 }

@@ -225,10 +225,11 @@ impl Node {
                 return Err(TAKEN);
             }
             let nic = &mut world.devices[self.index];
-            let (table, room) = (&mut nic.port.addresses, nic.model.limits.gid_table_length);
+            let room = nic.port.max_addresses();
+            let table = &mut nic.port.addresses;
             match table.iter().position(Option::is_none) {
                 Some(free) => table[free] = Some(address),
-                None if table.len() < room as usize => table.push(Some(address)),
+                None if table.len() < room => table.push(Some(address)),
                 None => return Err("its GID table is full"),
             }
             Ok(())

@@ -1,7 +1,7 @@
 //! Device names, such as `sim:mlx5,link=ib`, and the devices that they describe.
 
 use crate::Error;
-use crate::engine::{Nic, Port, Reach};
+use crate::engine::{Nic, Port, Reach, Roce};
 use crate::families::FAMILIES;
 use crate::frontend::{FrontEnd, Link, Options};
 use crate::memory::{Account, Bus};
@@ -41,6 +41,9 @@ pub(crate) struct Blueprint {
     pub link: Link,
     pub address: Option<IpAddr>,
     mtu: u8,
+    roce: Roce,
+    requires_grh: bool,
+    prefix: u8,
     memlock: Option<usize>,
     front: Box<dyn FrontEnd>,
 }
@@ -94,6 +97,20 @@ impl Blueprint {
             let has_lid = Port::UNICAST_LIDS.contains(&Port::lid_at(address));
             (Port::is_unicast(address) && (link == Link::Ethernet || has_lid)).then_some(address)
         })?;
+        let versions = [("both", Roce::Both), ("v1", Roce::V1), ("v2", Roce::V2)];
+        let roce = options.choice("roce", &versions)?;
+        let requires_grh = options.choice("grh", &[("optional", false), ("required", true)])?;
+        let prefix = options.with("prefix", "a prefix length from 0 to 128", |text| {
+            text.parse().ok().filter(|bits| *bits <= 128)
+        })?;
+        let misplaced = match link {
+            Link::Ethernet => requires_grh.map(|_| ("ethernet", "ib with grh")),
+            Link::InfiniBand => (roce.is_some() || prefix.is_some())
+                .then_some(("ib", "ethernet with roce or prefix")),
+        };
+        if let Some((value, expected)) = misplaced {
+            return Err(Options::refuse("link", value, expected));
+        }
         let memlock = options.with(
             "memlock",
             "a number of bytes, or unlimited",
@@ -111,6 +128,9 @@ impl Blueprint {
             link,
             address,
             mtu,
+            roce: roce.unwrap_or(Roce::Both),
+            requires_grh: requires_grh.unwrap_or(false),
+            prefix: prefix.unwrap_or(0),
             memlock,
             front,
         })
@@ -128,6 +148,10 @@ impl Blueprint {
             up: true,
             mtu: self.mtu,
             home,
+            roce: self.roce,
+            requires_grh: self.requires_grh,
+            prefix: self.prefix,
+            gid_slots: self.front.model().limits.gid_table_length as usize,
             addresses: vec![Some(home)],
         };
         Nic::new(self.front, port, Bus::new(account), random)

@@ -3,7 +3,7 @@
 
 pub(crate) mod netlink;
 pub(crate) mod socket;
-mod tables;
+pub(crate) mod tables;
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::thread;

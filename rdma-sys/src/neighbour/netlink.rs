@@ -1,4 +1,4 @@
-//! One rtnetlink request and its answer.
+//! One netlink request and its answers.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -33,6 +33,64 @@ pub fn ask<T: FromBytes + IntoBytes + Immutable>(
     fixed: T,
     attributes: &[(u16, &[u8])],
 ) -> Result<(T, Vec<u8>), Errno> {
+    send(socket, kind, 0, &fixed, attributes)?;
+    let mut answer = vec![0; LONGEST_ANSWER];
+    let length = socket.read(&mut answer)?;
+    let (header, body) = split::<Header>(&answer[..length])?;
+    if i32::from(header.kind) == libc::NLMSG_ERROR {
+        return Err(Errno(split::<i32>(body)?.0.wrapping_neg()));
+    }
+    split(body).map(|(fixed, attributes)| (fixed, attributes.to_vec()))
+}
+
+/// Asks for a whole table, and returns each entry's fixed part and its attributes.
+pub fn dump<T: FromBytes + IntoBytes + Immutable>(
+    mut socket: &File,
+    kind: u16,
+    fixed: T,
+) -> Result<Vec<(T, Vec<u8>)>, Errno> {
+    /// The table changed between two reads, so an entry may have been passed over.
+    const INTERRUPTED: u16 = libc::NLM_F_DUMP_INTR as u16;
+    const ATTEMPTS: u32 = 4;
+    let mut answer = vec![0; LONGEST_ANSWER];
+    let mut entries = Vec::new();
+    for _ in 0..ATTEMPTS {
+        send(socket, kind, libc::NLM_F_DUMP, &fixed, &[])?;
+        entries.clear();
+        let mut flags = 0;
+        'answers: loop {
+            let length = socket.read(&mut answer)?;
+            let mut rest = &answer[..length];
+            while !rest.is_empty() {
+                let (header, _) = split::<Header>(rest)?;
+                let end = header.length as usize;
+                let body = rest.get(size_of::<Header>()..end).ok_or(Errno::EPROTO)?;
+                flags |= header.flags;
+                if [libc::NLMSG_DONE, libc::NLMSG_ERROR].contains(&header.kind.into()) {
+                    match split::<i32>(body)?.0 {
+                        0.. => break 'answers,
+                        code => return Err(Errno(code.wrapping_neg())),
+                    }
+                }
+                let (fixed, attributes) = split(body)?;
+                entries.push((fixed, attributes.to_vec()));
+                rest = rest.get(end.next_multiple_of(ALIGNMENT)..).unwrap_or(&[]);
+            }
+        }
+        if flags & INTERRUPTED == 0 {
+            break;
+        }
+    }
+    Ok(entries)
+}
+
+fn send(
+    mut socket: &File,
+    kind: u16,
+    flags: i32,
+    fixed: &(impl IntoBytes + Immutable),
+    attributes: &[(u16, &[u8])],
+) -> Result<(), Errno> {
     let mut body = fixed.as_bytes().to_vec();
     for &(kind, value) in attributes {
         let header: AttributeHeader = [(size_of::<AttributeHeader>() + value.len()) as u16, kind];
@@ -42,18 +100,10 @@ pub fn ask<T: FromBytes + IntoBytes + Immutable>(
     let header = Header {
         length: (size_of::<Header>() + body.len()) as u32,
         kind,
-        flags: libc::NLM_F_REQUEST as u16,
+        flags: (libc::NLM_F_REQUEST | flags) as u16,
         ..Default::default()
     };
-    socket.write_all(&[header.as_bytes(), &body].concat())?;
-
-    let mut answer = vec![0; LONGEST_ANSWER];
-    let length = socket.read(&mut answer)?;
-    let (header, body) = split::<Header>(&answer[..length])?;
-    if i32::from(header.kind) == libc::NLMSG_ERROR {
-        return Err(Errno(split::<i32>(body)?.0.wrapping_neg()));
-    }
-    split(body).map(|(fixed, attributes)| (fixed, attributes.to_vec()))
+    Ok(socket.write_all(&[header.as_bytes(), &body].concat())?)
 }
 
 /// Takes a value off the front of `bytes`.

@@ -1,13 +1,14 @@
-//! Looking up one link, route or neighbour in this network namespace.
+//! Looking up links, addresses, routes and neighbours in this network namespace.
 
 use std::fs::File;
 use std::net::IpAddr;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::netlink::{ask, attribute, value};
+use super::netlink::{ask, attribute, dump, value};
 use super::socket;
 use crate::Errno;
+use crate::network::Egress;
 
 const IFLA_VLAN_ID: u16 = 1;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
@@ -49,11 +50,28 @@ struct NeighbourMessage {
     flags: [u8; 2],
 }
 
+/// `ifaddrmsg`.
+#[repr(C)]
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
+struct AddressMessage {
+    family: u8,
+    prefix: u8,
+    unused: [u8; 2],
+    interface: u32,
+}
+
+pub struct Address {
+    pub ip: IpAddr,
+    pub prefix: u8,
+    pub interface: u32,
+}
+
 /// An Ethernet interface.
 pub struct Link {
     pub name: String,
     pub mac: [u8; 6],
     pub vlan: Option<u16>,
+    pub mtu: u32,
 }
 
 pub enum Route {
@@ -76,13 +94,31 @@ impl Tables {
         socket::netlink(libc::NETLINK_ROUTE).map(Self)
     }
 
-    pub fn link(&self, index: u32) -> Result<Option<Link>, Errno> {
+    pub fn addresses(&self) -> Result<Vec<Address>, Errno> {
+        let entries = dump(&self.0, libc::RTM_GETADDR, AddressMessage::default())?;
+        let addresses = entries.iter().filter_map(|(entry, attributes)| {
+            // On a point-to-point link, `IFA_ADDRESS` is the far end's.
+            let own = attribute(attributes, libc::IFA_LOCAL);
+            Some(Address {
+                ip: address(own.or(attribute(attributes, libc::IFA_ADDRESS))?).ok()?,
+                prefix: entry.prefix,
+                interface: entry.interface,
+            })
+        });
+        Ok(addresses.collect())
+    }
+
+    fn ask_link(&self, index: u32) -> Result<(LinkMessage, Vec<u8>), Errno> {
         let request = LinkMessage {
             index,
             ..Default::default()
         };
         let filter = (libc::IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS.as_bytes());
-        let attributes = match ask(&self.0, libc::RTM_GETLINK, request, &[filter]) {
+        ask(&self.0, libc::RTM_GETLINK, request, &[filter])
+    }
+
+    pub fn link(&self, index: u32) -> Result<Option<Link>, Errno> {
+        let attributes = match self.ask_link(index) {
             Ok((link, attributes)) if link.hardware == libc::ARPHRD_ETHER => attributes,
             Ok(_) | Err(Errno::ENODEV | Errno::EINVAL) => return Ok(None),
             Err(errno) => return Err(errno),
@@ -95,6 +131,7 @@ impl Tables {
             name: String::from_utf8_lossy(name).replace('\0', ""),
             mac,
             vlan,
+            mtu: value(&attributes, libc::IFLA_MTU).unwrap_or(u32::MAX),
         }))
     }
 
@@ -123,6 +160,33 @@ impl Tables {
     /// Fails unless some route, by whatever interface, leads to `to`.
     pub fn require_any_route(&self, from: IpAddr, to: IpAddr) -> Result<(), Errno> {
         self.ask_route(Some(from), 0, to, 0).map(drop)
+    }
+
+    /// Fails unless the tables hold a route to `to` that leaves by `interface`. Where they hold
+    /// none, [`route`](Self::route) takes an IPv4 address to be on the link.
+    pub fn require_route_by(&self, from: IpAddr, interface: u32, to: IpAddr) -> Result<(), Errno> {
+        self.ask_route(Some(from), interface, to, RTM_F_FIB_MATCH)
+            .map(drop)
+    }
+
+    pub fn egress(&self, to: IpAddr) -> Result<Egress, Errno> {
+        let (route, mut attributes) = self.ask_route(None, 0, to, 0)?;
+        let source = attribute(&attributes, libc::RTA_PREFSRC).map(address);
+        let is_local = route.kind == libc::RTN_LOCAL;
+        if is_local {
+            (_, attributes) = self.ask_route(None, 0, to, RTM_F_FIB_MATCH)?;
+        }
+        let interface = value(&attributes, libc::RTA_OIF).ok_or(Errno::ENETUNREACH)?;
+        let (link, attributes) = self.ask_link(interface)?;
+        // An IPoIB interface's hardware address ends with its port's GID.
+        let hardware_address = attribute(&attributes, libc::IFLA_ADDRESS)
+            .filter(|_| link.hardware == libc::ARPHRD_INFINIBAND);
+        Ok(Egress {
+            source: source.transpose()?,
+            is_local,
+            interface,
+            port_guid: hardware_address.and_then(|bytes| bytes.last_chunk().copied()),
+        })
     }
 
     fn ask_route(

@@ -6,6 +6,7 @@ mod context;
 mod events;
 mod observer;
 mod port;
+mod selection;
 
 use std::fmt;
 use std::sync::Arc;

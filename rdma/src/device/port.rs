@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rdma_sys::abi::{link_layer, port_flag, port_state};
+use rdma_sys::abi::{gid_type, link_layer, port_flag, port_state};
 
 use super::Device;
 use crate::device::address::GidEntry;
@@ -195,22 +195,23 @@ impl Port {
         })
     }
 
-    /// The slots of its GID table that are in use.
+    /// The slots of its GID table that are in use, by any network namespace.
     ///
     /// # Errors
     /// The device is gone.
     #[doc(alias = "ibv_query_gid", alias = "ibv_query_gid_table")]
     pub fn gids(&self) -> Result<Vec<GidEntry>> {
-        let table = self
-            .device
-            .0
-            .driver
-            .query_gid_table()
+        let driver = &self.device.0.driver;
+        let mut table = (driver.query_gid_table())
             .map_err(|errno| Error::kernel("read the GID table", errno))?;
-        Ok(table
-            .iter()
-            .filter(|entry| entry.port_num == u32::from(self.number))
-            .map(GidEntry::new)
+        table.retain(|entry| entry.port_num == u32::from(self.number));
+        let assignments = match table.iter().all(|entry| entry.gid_type == gid_type::IB) {
+            true => vec![None; table.len()],
+            false => (driver.network().assignments(&table)).map_err(Error::routing_tables)?,
+        };
+        let entries = table.iter().zip(assignments);
+        Ok(entries
+            .map(|(entry, assignment)| GidEntry::new(entry, assignment))
             .collect())
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Only the wait in the middle differs between the blocking and the async form.
 
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::types::error::{Error, Refused, Result};
 use crate::types::state::{CanConnect, Receives, Reset};
 use crate::types::transport::Connected;
 use crate::types::util::Deadline;
-use crate::verbs::qp::{AnyQueuePair, Endpoint, Lifeline, QueuePair, Retries, Stage};
+use crate::verbs::qp::{AnyQueuePair, Lifeline, QueuePair, Retries, Stage};
 
 #[derive(Debug)]
 pub(crate) struct Handshake {
@@ -59,19 +59,11 @@ impl Handshake {
         }
     }
 
-    /// The server knows the client's port, and so its kind of network and its IP version. The client
-    /// has only the TCP address to go by.
     fn local_address<T: Connected>(&self, device: &Device) -> Result<LocalAddress> {
-        let request = self.request.as_ref();
-        let endpoint =
-            request.and_then(|request| Endpoint::<T>::from_bytes(&request.endpoint).ok());
-        let client = endpoint.map(|endpoint| endpoint.address());
-        let is_ethernet = client.map(|client| client.lid() == 0);
-        let peer: IpAddr = match client.and_then(|client| client.gid()) {
-            Some(gid) if is_ethernet == Some(true) => gid.to_ip(),
-            _ => self.wire.peer.ip(),
-        };
-        device.toward(peer, is_ethernet)
+        match &self.request {
+            Some(request) => device.local_for_offer(&request.endpoint, T::KIND),
+            None => device.local_toward(self.wire.peer.ip()),
+        }
     }
 
     /// Moves it to Init, unless the user has.
@@ -90,15 +82,18 @@ impl Handshake {
         retries: Retries,
     ) -> Result<()> {
         self.bind(qp)?;
-        let greeting = Greeting {
-            endpoint: qp.endpoint()?.to_bytes(),
+        let greeting = |endpoint| Greeting {
+            endpoint,
             data: data.to_vec(),
         };
         match &self.request {
-            None => self.wire.send(&Frame::Request(greeting)),
+            None => self
+                .wire
+                .send(&Frame::Request(greeting(qp.core.address_offer()?))),
             Some(request) => {
-                join(qp, request, retries)?;
-                self.wire.send(&Frame::Accept(greeting))
+                let answer = qp.core.accept_offer(&request.endpoint)?;
+                qp.core.ready_to_send(retries)?;
+                self.wire.send(&Frame::Accept(greeting(answer)))
             }
         }
     }
@@ -126,7 +121,8 @@ impl Handshake {
             (_, Frame::Reject(reason)) => return Err(Error::rejected(reason.into_bytes())),
             (Some(request), Frame::Ready) => request,
             (None, Frame::Accept(greeting)) => {
-                join(qp, &greeting, retries)?;
+                qp.core.accept_answer(&greeting.endpoint)?;
+                qp.core.ready_to_send(retries)?;
                 self.wire.send(&Frame::Ready)?;
                 greeting
             }
@@ -175,15 +171,6 @@ impl Handshake {
             };
         }
     }
-}
-
-fn join<T: Connected, R: Receives>(
-    qp: &mut AnyQueuePair<T, R>,
-    peer: &Greeting,
-    retries: Retries,
-) -> Result<()> {
-    qp.ready_to_receive(&Endpoint::<T>::from_bytes(&peer.endpoint)?)?;
-    qp.core.ready_to_send(retries)
 }
 
 /// The methods that [`Outgoing`](super::Outgoing) and [`Incoming`](super::Incoming) share.

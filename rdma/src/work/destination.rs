@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use rdma_providers::Error as ProviderError;
 use rdma_providers::work::{self, AddressVector};
 
-use crate::device::address::{LocalAddress, Origin, PortAddress};
+use crate::device::address::{LocalAddress, Origin, PortAddress, RemotePort};
 use crate::memory::domain::ProtectionDomain;
-use crate::types::error::Result;
 use crate::types::error::check_number;
+use crate::types::error::{Error, Result};
 use crate::types::mtu::{Mtu, PathMtu};
 
 /// A resolved route to a port, which any number of [`Destination`]s on that port can share.
@@ -49,7 +50,8 @@ pub struct Destination {
 }
 
 impl ProtectionDomain {
-    /// Resolves the route from `local` to `peer`. On RoCE this may block for a second.
+    /// Resolves the route from `local` to `peer`. On RoCE this may block for a second. On
+    /// InfiniBand, datagrams have a global route header if `peer` has a GID.
     ///
     /// # Errors
     /// The peer cannot be reached, or the device has no datagrams.
@@ -59,25 +61,31 @@ impl ProtectionDomain {
         local: &LocalAddress<M>,
         peer: PortAddress,
     ) -> Result<AddressHandle> {
+        let peer = RemotePort {
+            needs_grh: true,
+            ..RemotePort::at(peer)
+        };
         AddressHandle::new(self, &local.origin, peer)
     }
 }
 
 impl AddressHandle {
-    pub(crate) fn new(
-        pd: &ProtectionDomain,
-        origin: &Origin,
-        address: PortAddress,
-    ) -> Result<Self> {
+    pub(crate) fn new(pd: &ProtectionDomain, origin: &Origin, peer: RemotePort) -> Result<Self> {
         let (operation, context) = ("create an address handle", pd.context());
         context.check_owns(operation, "local address", origin.port.device.context())?;
-        let vector = context
-            .driver
-            .create_address(pd.domain(), &origin.route(address, true)?);
+        let route = origin.datagram_route(peer)?;
+        let explain = |error| {
+            let unresolved = match error {
+                ProviderError::Kernel(errno) => Error::unresolved(&route, errno),
+                _ => None,
+            };
+            unresolved.unwrap_or_else(|| context.explain(operation, error))
+        };
+        let vector = context.driver.create_address(pd.domain(), &route);
         Ok(Self {
-            vector: vector.map_err(|error| context.explain(operation, error))?,
+            vector: vector.map_err(explain)?,
             domain: pd.id(),
-            address,
+            address: peer.address,
         })
     }
 

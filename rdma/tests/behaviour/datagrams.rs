@@ -72,6 +72,7 @@ tests!(
         let expected = match source.gid_type() {
             GidType::InfiniBand => PacketType::InfiniBand,
             GidType::RoceV1 => PacketType::RoceV1,
+            _ if crate::is(&a, "mlx4") => PacketType::RoceV1,
             _ if source.gid().to_ip().is_ipv4() => PacketType::RoceV2Ipv4,
             _ => PacketType::RoceV2Ipv6,
         };

@@ -186,6 +186,7 @@ fn a_connection_finds_an_address_whose_gid_index_has_moved() {
         let gids = rig.client.device.port(1).unwrap().gids().unwrap();
         let table: Vec<_> = gids
             .iter()
+            .filter(|entry| entry.gid_type() == rdma::GidType::RoceV2)
             .map(|entry| (entry.index(), entry.gid().to_ip()))
             .collect();
         assert_eq!(table, [(0, other), (1, home)]);

@@ -3,6 +3,7 @@
 //! `RDMA_FAULT_MESSAGES=1000000` sets how many messages each lossy run sends.
 
 mod accounting;
+mod addresses;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;

@@ -31,7 +31,7 @@ pub(crate) use events::{Channel, EventQueue, Source};
 pub(crate) use file::{CompletionQueue, Handle, OpenFile, SharedQueue};
 pub(crate) use nic::{Nic, Numbering};
 pub(crate) use numbers::Numbers;
-pub(crate) use port::{Port, Reach};
+pub(crate) use port::{Port, Reach, Roce};
 pub(crate) use queue_pair::QueuePair;
 pub(crate) use regions::Region;
 use turn::Turn;

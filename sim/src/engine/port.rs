@@ -1,7 +1,8 @@
 //! A device's one port: its addresses, and how an address vector becomes a route.
 //!
 //! Every packet travels between IP addresses. On InfiniBand a LID is an address's last 16 bits,
-//! and the subnet is all addresses that share the rest.
+//! and the subnet is all addresses that share the rest. A packet's `global` mark stands for a global
+//! route header in place of an IP header: on Ethernet, that is RoCE v1.
 
 use crate::frontend::{Address, Link, Mac};
 use crate::wire::{Envelope, gid_of, ip_of};
@@ -20,6 +21,15 @@ pub(crate) enum Reach {
     Anywhere,
 }
 
+/// The versions of RoCE that a port offers each of its addresses as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Roce {
+    V1,
+    V2,
+    /// The v2 GIDs are in the first half of the table, and their v1 twins in the second.
+    Both,
+}
+
 pub(crate) struct Port {
     pub link: Link,
     pub reach: Reach,
@@ -28,6 +38,12 @@ pub(crate) struct Port {
     pub mtu: u8,
     /// The address that the port began with, which gives it its GUID and LID.
     pub home: IpAddr,
+    pub roce: Roce,
+    /// It takes no packet that lacks a global route header, as an InfiniBand virtual function.
+    pub requires_grh: bool,
+    /// Each address reaches only those that share this many of its first bits.
+    pub prefix: u8,
+    pub gid_slots: usize,
     /// By GID index. It has holes, and may be shorter than the table.
     pub addresses: Vec<Option<IpAddr>>,
 }
@@ -73,7 +89,50 @@ impl Port {
     }
 
     pub fn address(&self, index: usize) -> Option<IpAddr> {
+        let index = (index < self.gid_slots).then(|| index % self.max_addresses())?;
         self.addresses.get(index).copied().flatten()
+    }
+
+    pub fn max_addresses(&self) -> usize {
+        match (self.link, self.roce) {
+            (Link::Ethernet, Roce::Both) => self.gid_slots / 2,
+            _ => self.gid_slots,
+        }
+    }
+
+    pub fn is_roce_v1(&self, index: usize) -> bool {
+        self.link == Link::Ethernet && (self.roce == Roce::V1 || index >= self.max_addresses())
+    }
+
+    /// Whether packets along an address vector have a global route header.
+    pub fn sends_grh(&self, address: &Address) -> bool {
+        match self.link {
+            Link::InfiniBand => address.global,
+            Link::Ethernet => self.is_roce_v1(address.source_gid_index.into()),
+        }
+    }
+
+    /// Whether it takes a packet with a global route header, or one without.
+    pub fn takes(&self, has_grh: bool) -> bool {
+        match self.link {
+            Link::InfiniBand => has_grh || !self.requires_grh,
+            Link::Ethernet => self.roce != if has_grh { Roce::V2 } else { Roce::V1 },
+        }
+    }
+
+    /// The length of an address's prefix, in bits of its GID.
+    pub fn gid_prefix(&self, address: IpAddr) -> u8 {
+        const IPV4_IN_GID: u8 = 96;
+        let before = if address.is_ipv4() { IPV4_IN_GID } else { 0 };
+        (before + self.prefix).min(128)
+    }
+
+    /// Whether `from`, one of its addresses, has a route to `to`.
+    pub fn has_route(&self, from: IpAddr, to: IpAddr) -> bool {
+        let [own, other] = [from, to].map(|address| u128::from_be_bytes(gid_of(address)));
+        let leaves_machine = self.reach == Reach::Loopback && !to.is_loopback();
+        let is_on_link = (own ^ other).leading_zeros() >= self.gid_prefix(from).into();
+        is_on_link && !leaves_machine && Self::is_unicast(to)
     }
 
     pub fn owns(&self, address: IpAddr) -> bool {
@@ -103,6 +162,10 @@ impl Port {
         let leaves_machine = self.reach == Reach::Loopback && !destination.is_loopback();
         if leaves_machine || !Self::is_unicast(destination) {
             return Err(Errno::ENETUNREACH);
+        }
+        // The kernel takes an address with no route to be on the link, and nobody answers for it.
+        if !self.has_route(source, destination) {
+            return Err(Errno::ETIMEDOUT);
         }
         Ok(Envelope {
             source,

@@ -83,8 +83,8 @@ impl Turn<'_> {
             return;
         }
         let (prefix, start) = match self.port.link {
-            Link::Ethernet => envelope.ip_header(wire_length),
-            Link::InfiniBand => {
+            Link::Ethernet if !header.global => envelope.ip_header(wire_length),
+            _ => {
                 let gids = [envelope.source, envelope.destination].map(|at| self.port.gid(at));
                 let start = if header.global { 0 } else { PREFIX_BYTES };
                 (envelope.infiniband_header(gids, wire_length), start)
@@ -108,6 +108,7 @@ impl Turn<'_> {
     ) {
         let packet_type = match self.port.link {
             Link::InfiniBand => PacketType::InfiniBand,
+            Link::Ethernet if header.global => PacketType::RoceV1,
             Link::Ethernet if envelope.source.is_ipv4() => PacketType::RoceV2Ipv4,
             Link::Ethernet => PacketType::RoceV2Ipv6,
         };

@@ -251,7 +251,8 @@ impl Turn<'_> {
             };
             (header.qp, header.source_qp) = (datagram.qp, self.qp.init.number);
             header.service_level = datagram.address.service_level;
-            header.global = datagram.address.global && self.port.link == Link::InfiniBand;
+            header.global = self.port.sends_grh(&datagram.address)
+                || self.port.link == Link::Ethernet && self.model.datagrams_are_roce_v1;
             route = self.port.route(&datagram.address).ok();
         }
         let carried = if request.fetches() {

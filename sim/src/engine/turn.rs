@@ -4,7 +4,7 @@ use super::port::mtu_bytes;
 use super::regions::Domain;
 use super::schedule::Outbox;
 use super::{OpenFile, Port, QueuePair, Source, Time};
-use crate::frontend::{Completion, Link, Model, Outcome, QpState, Queue, Status, Transport};
+use crate::frontend::{Completion, Model, Outcome, QpState, Queue, Status, Transport};
 use crate::wire::{Envelope, Header, Kind, Packet};
 use rdma_sys::abi::event;
 
@@ -43,7 +43,8 @@ impl Turn<'_> {
     pub fn receive(&mut self, envelope: &Envelope, packet: &Packet<'_>, wire_length: usize) {
         let (state, transport) = (self.qp.state, self.qp.init.transport);
         let closed = matches!(state, QpState::Reset | QpState::Init | QpState::Error);
-        if closed || packet.header.transport != transport {
+        if closed || packet.header.transport != transport || !self.port.takes(packet.header.global)
+        {
             return;
         }
         if transport == Transport::Ud {
@@ -52,8 +53,9 @@ impl Turn<'_> {
         let from_peer = self.qp.settings.route.is_some_and(|route| {
             (route.destination, route.source) == (envelope.source, envelope.destination)
         });
+        let is_as_expected = packet.header.global == self.port.sends_grh(&self.qp.settings.address);
         match packet.header.is_response() {
-            _ if !from_peer => {}
+            _ if !from_peer || !is_as_expected => {}
             true if state == QpState::Rtr => {}
             true => self.take_response(packet),
             false => self.take_request(envelope, packet),
@@ -85,7 +87,7 @@ impl Turn<'_> {
         let settings = &self.qp.settings;
         Header {
             service_level: settings.address.service_level,
-            global: settings.address.global && self.port.link == Link::InfiniBand,
+            global: self.port.sends_grh(&settings.address),
             msn: self.qp.responder.messages,
             ..Header::new(self.qp.init.transport, kind, settings.destination_qp, psn)
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 /// The link layer of a device's port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Link {
-    /// RoCE v2, addressed by GID.
+    /// RoCE, addressed by GID.
     Ethernet,
     /// InfiniBand, addressed by LID.
     InfiniBand,
@@ -31,6 +31,8 @@ pub(crate) struct Model {
     pub qp_numbers: Range<u32>,
     /// A local key whose segments are skipped when scattering (mlx5's dump-fill key).
     pub null_key: Option<u32>,
+    /// Its UD queue pairs send RoCE v1, whichever kind of GID a request names.
+    pub datagrams_are_roce_v1: bool,
     pub limits: Limits,
 }
 
@@ -78,7 +80,7 @@ impl Default for Limits {
             max_qp_rd_atom: 16,
             max_qp_init_rd_atom: 16,
             max_message_size: 1 << 30,
-            gid_table_length: 16,
+            gid_table_length: 32,
         }
     }
 }

@@ -133,6 +133,7 @@ pub(crate) enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PacketType {
     InfiniBand,
+    RoceV1,
     RoceV2Ipv4,
     RoceV2Ipv6,
 }

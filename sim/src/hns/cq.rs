@@ -157,7 +157,7 @@ fn describe(words: &mut [u32], chip: &Chip, message: &Received) {
     let true_type = match sender.packet_type {
         PacketType::RoceV2Ipv4 => packet_type::ROCE_V2_IPV4,
         PacketType::RoceV2Ipv6 => packet_type::ROCE_V2_IPV6,
-        PacketType::InfiniBand => packet_type::ROCE_V1,
+        PacketType::InfiniBand | PacketType::RoceV1 => packet_type::ROCE_V1,
     };
     cqe::OPCODE.set(words, opcode);
     cqe::IMMEDIATE.set(words, immediate);

@@ -163,6 +163,7 @@ impl FrontEnd for Chip {
             dma_buf: false,
             qp_numbers: RESERVED_QPS..QP_TABLE_SIZE,
             null_key: None,
+            datagrams_are_roce_v1: false,
             limits: Limits {
                 max_qp_wr: MAX_WQES,
                 max_sge: MAX_SEGMENTS,

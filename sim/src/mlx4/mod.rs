@@ -96,6 +96,7 @@ impl FrontEnd for Mlx4 {
             dma_buf: false,
             qp_numbers: FIRST_QUEUE_PAIR..QUEUE_PAIRS,
             null_key: None,
+            datagrams_are_roce_v1: true,
             limits: Limits {
                 max_qp: QUEUE_PAIRS - FIRST_QUEUE_PAIR,
                 max_qp_wr: MAX_RECEIVES,

@@ -173,6 +173,7 @@ fn received(message: &Received, common: Descriptor) -> Descriptor {
     let sender = message.sender;
     let path = match sender.packet_type {
         PacketType::InfiniBand => sender.service_level & origin::LEVEL_MASK,
+        PacketType::RoceV1 => 0,
         PacketType::RoceV2Ipv4 => OVER_UDP | origin::IPV4,
         PacketType::RoceV2Ipv6 => OVER_UDP | origin::IPV6,
     };

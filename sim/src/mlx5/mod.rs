@@ -87,6 +87,7 @@ impl FrontEnd for Device {
             dma_buf: true,
             qp_numbers: FIRST_QUEUE_PAIR..FIRST_QUEUE_PAIR + MAX_QUEUE_PAIRS,
             null_key: Some(DUMP_FILL_KEY),
+            datagrams_are_roce_v1: false,
             limits: Limits {
                 max_qp: MAX_QUEUE_PAIRS,
                 max_qp_wr: MAX_RING,

@@ -151,7 +151,7 @@ impl Command<'_, '_> {
         let (port, table) = (&self.nic.port, self.nic.model.limits.gid_table_length);
         let index_is_valid = match address.global {
             true => u32::from(address.source_gid_index) < table,
-            false => port.link == Link::InfiniBand,
+            false => port.link == Link::InfiniBand && !port.requires_grh,
         };
         if port_number != Port::NUMBER || !index_is_valid {
             return Err(Errno::EINVAL);

@@ -5,6 +5,7 @@ mod dispatch;
 mod handles;
 mod memory;
 mod modify;
+mod network;
 mod query;
 mod queues;
 mod transitions;
@@ -110,6 +111,10 @@ impl Kernel for DeviceFile {
 
     fn locked_memory_limit(&self) -> Option<u64> {
         self.with_device(|nic| Ok(nic.bus.account.limit())).ok()?
+    }
+
+    fn network(&self) -> &dyn rdma_sys::network::Network {
+        self
     }
 
     fn next_hop(

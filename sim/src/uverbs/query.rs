@@ -126,6 +126,9 @@ impl Command<'_, '_> {
             false => (port_state::DOWN, PHYSICAL_DISABLED),
         };
         let (link_layer, port_cap_flags, flags) = match port.link {
+            Link::InfiniBand if port.requires_grh => {
+                (link_layer::INFINIBAND, 0, port_flag::GRH_REQUIRED)
+            }
             Link::InfiniBand => (link_layer::INFINIBAND, 0, 0),
             Link::Ethernet => (
                 link_layer::ETHERNET,
@@ -162,6 +165,7 @@ impl Command<'_, '_> {
             port_num: Port::NUMBER.into(),
             gid_type: match port.link {
                 Link::InfiniBand => gid_type::IB,
+                Link::Ethernet if port.is_roce_v1(index) => gid_type::ROCE_V1,
                 Link::Ethernet => gid_type::ROCE_V2,
             },
             netdev_ifindex: 0,
@@ -177,7 +181,7 @@ impl Command<'_, '_> {
         self.file()?;
         let size: usize = self.ioctl.required(SIZE)?;
         let room = self.ioctl.output_length(ENTRIES).ok_or(Errno::EINVAL)?;
-        let indices = 0..self.nic.port.addresses.len();
+        let indices = 0..self.nic.port.gid_slots;
         let entries: Vec<_> = indices.filter_map(|index| self.gid_entry(index)).collect();
         let fits = room > 0 && room.is_multiple_of(size) && entries.len() <= room / size;
         if !fits || self.ioctl.flags(FLAGS)? != 0 {

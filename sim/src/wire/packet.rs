@@ -140,7 +140,7 @@ pub(crate) struct Header {
     pub solicited: bool,
     pub ack_request: bool,
     pub service_level: u8,
-    /// On InfiniBand, whether the packet has a global route header.
+    /// Whether the packet has a global route header. On Ethernet that makes it RoCE v1.
     pub global: bool,
     pub qp: u32,
     pub psn: u32,

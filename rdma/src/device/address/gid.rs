@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use rdma_sys::abi::{self, gid_type};
+use rdma_sys::network::Assignment;
 
 use crate::types::error::{Error, Result};
 use crate::types::mtu::LinkMtu;
@@ -42,6 +43,17 @@ impl Gid {
             IpAddr::V4(address) => address.is_link_local(),
             IpAddr::V6(address) => address.is_unicast_link_local(),
         }
+    }
+
+    /// Whether IP carries packets between the two: they are of one version and one scope.
+    pub(crate) fn is_like(self, other: Self) -> bool {
+        let kind = |gid: Self| (gid.to_ip().is_ipv4(), gid.0.is_unicast_link_local());
+        kind(self) == kind(other)
+    }
+
+    /// Whether the two agree in their first `prefix` bits.
+    pub(crate) fn shares_prefix(self, other: Self, prefix: u8) -> bool {
+        (self.0.to_bits() ^ other.0.to_bits()).leading_zeros() >= prefix.into()
     }
 
     pub(crate) fn subnet_prefix(self) -> u64 {
@@ -114,11 +126,13 @@ pub struct GidEntry {
     index: u32,
     gid: Gid,
     gid_type: GidType,
-    pub(super) interface: u32,
+    pub(crate) interface: u32,
+    /// On RoCE, unless it belongs to another network namespace.
+    pub(super) assignment: Option<Assignment>,
 }
 
 impl GidEntry {
-    pub(crate) fn new(entry: &abi::GidEntry) -> Self {
+    pub(crate) fn new(entry: &abi::GidEntry, assignment: Option<Assignment>) -> Self {
         let gid_type = match entry.gid_type {
             gid_type::ROCE_V1 => GidType::RoceV1,
             gid_type::ROCE_V2 => GidType::RoceV2,
@@ -129,6 +143,27 @@ impl GidEntry {
             gid: Gid::from_bytes(entry.gid),
             gid_type,
             interface: entry.netdev_ifindex,
+            assignment,
+        }
+    }
+
+    /// Whether it is an IP address of another network namespace, such as another container's.
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.gid_type != GidType::InfiniBand && self.assignment.is_none()
+    }
+
+    fn own_interface(&self) -> Option<rdma_sys::Interface> {
+        let found = (!self.is_foreign()).then(|| rdma_sys::interface(self.interface));
+        found?.ok()
+    }
+
+    /// For messages: `10.0.0.1 on eth0`.
+    pub(crate) fn describe(&self) -> String {
+        let ip = self.gid.to_ip();
+        match self.interface() {
+            Some(interface) => format!("{ip} on {interface}"),
+            None if self.is_foreign() => format!("{ip} in another network namespace"),
+            None => ip.to_string(),
         }
     }
 
@@ -149,15 +184,12 @@ impl GidEntry {
 
     /// The name of its network interface, if it has one in this network namespace.
     pub fn interface(&self) -> Option<String> {
-        rdma_sys::interface(self.interface)
-            .ok()
-            .map(|interface| interface.name)
+        self.own_interface().map(|interface| interface.name)
     }
 
     /// The MTU of that interface.
     pub fn link_mtu(&self) -> Option<LinkMtu> {
-        rdma_sys::interface(self.interface)
-            .ok()
+        self.own_interface()
             .map(|interface| LinkMtu::new(interface.mtu))
     }
 }
@@ -194,6 +226,67 @@ impl fmt::Display for PortAddress {
         match (self.lid, self.gid) {
             (0, Some(gid)) => gid.to_ip().fmt(f),
             (lid, _) => write!(f, "LID {lid:#06x}"),
+        }
+    }
+}
+
+bitflags::bitflags! {
+    /// The versions of RoCE that an address is offered as. None stands for not known.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub(crate) struct RoceVersions: u8 {
+        const V1 = 1;
+        const V2 = 2;
+    }
+}
+
+impl RoceVersions {
+    pub fn of(gid_type: GidType) -> Self {
+        match gid_type {
+            GidType::InfiniBand => Self::empty(),
+            GidType::RoceV1 => Self::V1,
+            GidType::RoceV2 => Self::V2,
+        }
+    }
+
+    /// Those that `source`'s address has in a table.
+    pub fn in_table(gids: &[GidEntry], source: &GidEntry) -> Self {
+        let twins = (gids.iter())
+            .filter(|entry| (entry.gid, entry.interface) == (source.gid, source.interface));
+        twins.map(|entry| Self::of(entry.gid_type)).collect()
+    }
+
+    /// Those that both ends have, supposing that a peer whose versions are not known has ours.
+    pub fn shared_with(self, peer: Self) -> Self {
+        if peer.is_empty() { self } else { self & peer }
+    }
+}
+
+impl fmt::Display for RoceVersions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match *self {
+            Self::V1 => "only RoCE v1",
+            Self::V2 => "only RoCE v2",
+            _ => "RoCE v1 and v2",
+        })
+    }
+}
+
+/// A peer's port, and the kinds of packet that it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RemotePort {
+    pub address: PortAddress,
+    /// On InfiniBand, it wants a global route header even within the subnet.
+    pub needs_grh: bool,
+    pub versions: RoceVersions,
+}
+
+impl RemotePort {
+    /// A port of which only the address is known.
+    pub fn at(address: PortAddress) -> Self {
+        Self {
+            address,
+            needs_grh: false,
+            versions: RoceVersions::empty(),
         }
     }
 }

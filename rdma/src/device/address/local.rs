@@ -1,16 +1,12 @@
-//! The local end of a path, and the route from it to a peer.
+//! The local end of a path.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use rdma_providers::driver::{GlobalRoute, Route};
-use rdma_sys::abi::AhAttr;
-
-use super::choice::best;
-use super::{GidEntry, GidType, PortAddress};
-use crate::device::{Port, PortAttributes};
+use super::{GidEntry, PortAddress, RemotePort, RoceVersions};
+use crate::device::{LinkLayer, Port, PortAttributes};
 use crate::types::error::{Error, Result, check_range};
-use crate::types::mtu::{FixedMtu, Mtu, Negotiated, PathMtu};
+use crate::types::mtu::{FixedMtu, LinkMtu, Mtu, Negotiated, PathMtu};
 
 const DEFAULT_HOP_LIMIT: u8 = 64;
 const MAX_FLOW_LABEL: u32 = (1 << 20) - 1;
@@ -40,20 +36,25 @@ pub struct LocalAddress<M: Mtu = Negotiated> {
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
     pub port: Port,
-    source: GidEntry,
+    pub(super) source: GidEntry,
+    /// The user named `source`, so nothing may take its place.
+    pub(super) is_pinned: bool,
+    pub(super) versions: RoceVersions,
     lid: u16,
     pub is_ethernet: bool,
     /// Packets carry a global route header even within the subnet.
-    is_global: bool,
-    active_mtu: PathMtu,
+    pub(super) is_global: bool,
+    port_mtu: PathMtu,
+    /// The user's limit on the MTU.
+    mtu_limit: PathMtu,
     pub mtu: PathMtu,
     pub mtu_is_fixed: bool,
     pub max_message: u32,
     pub p_key_index: u16,
     pub service_level: u8,
     pub traffic_class: u8,
-    hop_limit: u8,
-    flow_label: u32,
+    pub(super) hop_limit: u8,
+    pub(super) flow_label: u32,
 }
 
 impl LocalAddress {
@@ -67,7 +68,7 @@ impl LocalAddress {
     /// Fixes the path MTU, in the type of this address and of every queue pair that uses it.
     ///
     /// # Errors
-    /// It is above the port's active MTU.
+    /// It is above the port's active MTU, or too large for the address's network interface.
     pub fn require_mtu<M: FixedMtu>(self) -> Result<LocalAddress<M>> {
         let mut origin = self.with_mtu(M::PATH)?.origin;
         Arc::make_mut(&mut origin).mtu_is_fixed = true;
@@ -77,19 +78,19 @@ impl LocalAddress {
         })
     }
 
-    /// Offers peers `mtu` instead of the port's active MTU. The smaller offer is used.
+    /// Offers peers `mtu` instead of the largest that the link carries. The smaller offer is used.
     ///
     /// # Errors
-    /// It is above the port's active MTU.
+    /// It is above the port's active MTU, or too large for the address's network interface.
     #[doc(alias = "path_mtu")]
     pub fn with_mtu(mut self, mtu: PathMtu) -> Result<Self> {
-        if mtu > self.origin.active_mtu {
-            return Err(Error::MtuAbovePort {
-                asked: mtu,
-                active: self.origin.active_mtu,
-            });
+        let active = self.origin.largest_mtu(&self.origin.source);
+        if mtu > active {
+            return Err(Error::MtuAbovePort { asked: mtu, active });
         }
-        Arc::make_mut(&mut self.origin).mtu = mtu;
+        let origin = Arc::make_mut(&mut self.origin);
+        origin.mtu = mtu;
+        origin.mtu_limit = mtu;
         Ok(self)
     }
 }
@@ -176,20 +177,24 @@ impl<M: Mtu> LocalAddress<M> {
 }
 
 impl Origin {
+    /// An address that the library chose. `gids` is the port's table.
     pub(super) fn new(
         port: Port,
         attributes: &PortAttributes,
+        gids: &[GidEntry],
         source: GidEntry,
-        is_ethernet: bool,
-        is_global: bool,
     ) -> Self {
-        Self {
+        let is_ethernet = attributes.link_layer == LinkLayer::Ethernet;
+        let origin = Self {
             port,
             source,
+            is_pinned: false,
+            versions: RoceVersions::empty(),
             lid: if is_ethernet { 0 } else { attributes.lid },
             is_ethernet,
-            is_global,
-            active_mtu: attributes.active_mtu,
+            is_global: attributes.needs_global_route,
+            port_mtu: attributes.active_mtu,
+            mtu_limit: attributes.active_mtu,
             mtu: attributes.active_mtu,
             mtu_is_fixed: false,
             max_message: attributes.max_message,
@@ -198,130 +203,43 @@ impl Origin {
             traffic_class: 0,
             hop_limit: DEFAULT_HOP_LIMIT,
             flow_label: 0,
+        };
+        origin.moved_to(gids, source)
+    }
+
+    /// The same settings, from another address of the port.
+    pub(super) fn moved_to(&self, gids: &[GidEntry], source: GidEntry) -> Self {
+        Self {
+            source,
+            versions: RoceVersions::in_table(gids, &source),
+            mtu: self.largest_mtu(&source).min(self.mtu_limit),
+            ..self.clone()
         }
+    }
+
+    /// The port reports the MTU of its own interface, and a VLAN or macvlan on that may have less.
+    pub(super) fn largest_mtu(&self, source: &GidEntry) -> PathMtu {
+        /// rxe allows 80 bytes for headers where the other drivers allow 96.
+        const RXE_SAVING: u32 = 16;
+        let Some(assignment) = source.assignment else {
+            return self.port_mtu;
+        };
+        let is_rxe = self.port.device.info().driver() == "rxe";
+        let bytes = (assignment.link_mtu).saturating_add(if is_rxe { RXE_SAVING } else { 0 });
+        let fitting = LinkMtu::new(bytes).path_mtu().unwrap_or(PathMtu::Mtu256);
+        fitting.min(self.port_mtu)
     }
 
     pub fn address(&self) -> PortAddress {
         PortAddress::new(self.lid, Some(self.source.gid()))
     }
 
-    /// The route to `peer`. A datagram may leave from `any_source` of the peer's IP version; a
-    /// connection's peer expects the address that it was told.
-    pub fn route(&self, peer: PortAddress, any_source: bool) -> Result<Route> {
-        let unreachable = |reason: String| Err(Error::Unreachable { reason });
-        if self.is_ethernet && (peer.gid().is_none() || peer.lid() != 0) {
-            return unreachable(format!(
-                "this port is on Ethernet, and the peer's address is {peer} (put both ends on one kind of \
-                 network; a RoCE peer must give its GID, as the C tools do with -g)"
-            ));
+    /// What a peer is told of it.
+    pub fn as_remote(&self) -> RemotePort {
+        RemotePort {
+            address: self.address(),
+            needs_grh: self.is_global && !self.is_ethernet,
+            versions: self.versions,
         }
-        if !self.is_ethernet && peer.lid() == 0 {
-            return unreachable("this port is on InfiniBand, and the peer has no LID (put both ends on one kind of network)".to_owned());
-        }
-        let leaves_subnet =
-            |gid: &super::Gid| gid.subnet_prefix() != self.source.gid().subnet_prefix();
-        let global = match peer
-            .gid()
-            .filter(|gid| self.is_global || leaves_subnet(gid))
-        {
-            None => None,
-            Some(gid) => {
-                let (source, source_index) =
-                    self.source_toward(gid.to_ip().is_ipv4(), any_source)?;
-                if source.gid_type() == GidType::RoceV2
-                    && source.gid().to_ip().is_ipv4() != gid.to_ip().is_ipv4()
-                {
-                    let local = source.gid().to_ip();
-                    return unreachable(format!(
-                        "{local} here and {peer} there are of different IP versions (choose the local address with `toward`)"
-                    ));
-                }
-                Some(GlobalRoute {
-                    destination: gid.to_bytes(),
-                    source: source.gid().to_bytes(),
-                    source_index,
-                    source_is_roce_v2: source.gid_type() == GidType::RoceV2,
-                    interface: source.interface,
-                    flow_label: self.flow_label,
-                    hop_limit: self.hop_limit,
-                    traffic_class: self.traffic_class,
-                })
-            }
-        };
-        let (port, service_level) = (self.port.number(), self.service_level);
-        Ok(Route {
-            port,
-            is_ethernet: self.is_ethernet,
-            lid: peer.lid(),
-            service_level,
-            global,
-        })
-    }
-
-    /// The route along a `path` that the connection manager chose. A priority or a flow label that
-    /// was set here takes the place of the path's.
-    pub fn route_along(&self, path: &AhAttr) -> Result<Route> {
-        fn or<N: Default + PartialEq>(own: N, given: N) -> N {
-            if own == N::default() { given } else { own }
-        }
-        let (grh, port) = (&path.grh, self.port.number());
-        let global = if path.is_global == 0 {
-            None
-        } else {
-            let mut gids = self.port.gids()?.into_iter();
-            let source = gids.find(|entry| entry.index() == u32::from(grh.sgid_index));
-            let source = source.ok_or_else(|| Error::NoAddress {
-                port,
-                reason: "the connection's address has left its table (connect again)".to_owned(),
-            })?;
-            Some(GlobalRoute {
-                destination: grh.dgid,
-                source: source.gid().to_bytes(),
-                source_index: grh.sgid_index,
-                source_is_roce_v2: source.gid_type() == GidType::RoceV2,
-                interface: source.interface,
-                flow_label: or(self.flow_label, grh.flow_label),
-                hop_limit: grh.hop_limit,
-                traffic_class: or(self.traffic_class, grh.traffic_class),
-            })
-        };
-        Ok(Route {
-            port,
-            is_ethernet: self.is_ethernet,
-            lid: if self.is_ethernet { 0 } else { path.dlid },
-            service_level: or(self.service_level, path.sl),
-            global,
-        })
-    }
-
-    /// The source GID's entry as it is now, since slots change hands.
-    fn source_toward(&self, ipv4: bool, any_source: bool) -> Result<(GidEntry, u8)> {
-        let no_address = |reason| Error::NoAddress {
-            port: self.port.number(),
-            reason,
-        };
-        let (gids, chosen) = (self.port.gids()?, self.source);
-        let source = if any_source && self.is_ethernet && chosen.gid().to_ip().is_ipv4() != ipv4 {
-            best(&gids, None, ipv4).map_err(no_address)?
-        } else {
-            let same = gids.into_iter().filter(|entry| {
-                (entry.gid(), entry.gid_type()) == (chosen.gid(), chosen.gid_type())
-            });
-            // Each VLAN on a port repeats its link-local GID.
-            same.min_by_key(|entry| entry.interface != chosen.interface)
-                .ok_or_else(|| {
-                    no_address(format!(
-                        "{} has left its table (choose the local address again)",
-                        chosen.gid().to_ip()
-                    ))
-                })?
-        };
-        let index = source.index();
-        let too_far = |_| {
-            no_address(format!(
-                "it is in slot {index}, and the kernel takes only slots up to 255 (remove some addresses)"
-            ))
-        };
-        Ok((source, index.try_into().map_err(too_far)?))
     }
 }

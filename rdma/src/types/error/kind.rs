@@ -52,7 +52,9 @@ impl Error {
     /// What sort of error it is.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::UnknownDevice { .. } | Self::NoSuchPort { .. } => ErrorKind::NotFound,
+            Self::UnknownDevice { .. } | Self::NoDevice { .. } | Self::NoSuchPort { .. } => {
+                ErrorKind::NotFound
+            }
             Self::DeviceUnavailable { .. } => ErrorKind::DeviceUnavailable,
             Self::DeviceGone { .. } => ErrorKind::DeviceGone,
             Self::PortDown { .. } | Self::NoAddress { .. } | Self::Unreachable { .. } => {

@@ -7,7 +7,7 @@ mod refused;
 
 use std::fmt;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rdma_providers::Error as ProviderError;
@@ -45,6 +45,15 @@ pub enum Error {
         name: String,
         /// The machine's devices.
         available: Vec<String>,
+    },
+    /// No device reaches this address.
+    #[error("no RDMA device reaches {address}: {}", attempts(.tried))]
+    #[non_exhaustive]
+    NoDevice {
+        /// The address asked for.
+        address: IpAddr,
+        /// Why each of the machine's devices does not.
+        tried: Vec<String>,
     },
     /// The device exists but cannot be opened.
     #[error("cannot open RDMA device {name:?}: {reason}")]
@@ -368,6 +377,13 @@ fn device_choices(available: &[String]) -> String {
     }
 }
 
+fn attempts(tried: &[String]) -> String {
+    match tried {
+        [] => device_choices(&[]),
+        _ => format!("{} (or open a device by its name)", tried.join("; ")),
+    }
+}
+
 fn quoted(reason: &str) -> String {
     match reason {
         "" => ", and gave no reason".to_owned(),
@@ -423,6 +439,10 @@ impl Error {
             operation,
             error: error.into(),
         }
+    }
+
+    pub(crate) fn routing_tables(errno: Errno) -> Self {
+        Self::system("read the addresses and routes through netlink", errno)
     }
 
     /// Explains a refused uverbs command.

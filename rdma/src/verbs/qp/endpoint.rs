@@ -9,7 +9,7 @@ use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::caps::DEFAULT_Q_KEY;
-use crate::device::address::{Gid, PortAddress};
+use crate::device::address::{Gid, PortAddress, RemotePort, RoceVersions};
 use crate::types::encoding::{Envelope, serde_by_encoding, write_text};
 use crate::types::error::{Error, Result, check_number, check_range};
 use crate::types::mtu::{Mtu, Negotiated, PathMtu};
@@ -18,7 +18,7 @@ use crate::types::transport::{Datagram, Reliable, Transport, name_of};
 pub(super) const MAX_PSN: u32 = (1 << 24) - 1;
 
 /// What a peer needs in order to reach a queue pair: its port, its number, its first PSN, and the
-/// MTU and read depth that it offers. Exchange endpoints by any means, as bytes or as text.
+/// MTU, read depth and kinds of packet that it offers. Exchange endpoints by any means, as bytes or as text.
 ///
 /// ```
 /// use rdma::mtu::PathMtu;
@@ -40,7 +40,7 @@ pub struct Endpoint<T: Transport, M: Mtu = Negotiated> {
 /// An [`Endpoint`] without its types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Description {
-    pub address: PortAddress,
+    pub port: RemotePort,
     pub number: u32,
     pub psn: u32,
     pub mtu: PathMtu,
@@ -48,19 +48,41 @@ pub(crate) struct Description {
     pub mtu_is_fixed: bool,
     pub read_depth: u8,
     pub q_key: u32,
+    /// It may not be this library's, so nothing can be assumed of what it allows.
+    pub is_foreign: bool,
 }
 
 const ENVELOPE: Envelope = Envelope {
     what: "an endpoint",
     tag: *b"ep",
-    version: 1,
+    version: 2,
 };
-/// A transport's code is its place here.
+/// It lacks the last field.
+const VERSION_1: Envelope = Envelope {
+    version: 1,
+    ..ENVELOPE
+};
+pub(super) const ENCODED_BYTES: usize = 3 + size_of::<Body>();
+/// A transport's code is its place here. The next, 3, is for SRD.
 const TRANSPORTS: [Kind; 3] = [Kind::Rc, Kind::Uc, Kind::Ud];
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Body {
+    fields: Fields,
+    flags: u8,
+}
+
+/// The low bits are [`RoceVersions`].
+mod flag {
+    pub const NEEDS_GRH: u8 = 1 << 2;
+    pub const FOREIGN: u8 = 1 << 3;
+    pub const ALL: u8 = (1 << 4) - 1;
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Fields {
     transport: u8,
     mtu: u8,
     mtu_is_fixed: u8,
@@ -73,6 +95,72 @@ struct Body {
 }
 
 impl Description {
+    fn check(&self) -> Result<()> {
+        check_number(self.number)?;
+        check_range("a PSN", self.psn, 0, MAX_PSN)
+    }
+
+    pub(super) fn encode(&self, transport: Kind) -> Vec<u8> {
+        let RemotePort {
+            address,
+            needs_grh,
+            versions,
+        } = self.port;
+        let earlier = TRANSPORTS.iter().take_while(|kind| **kind != transport);
+        let fields = Fields {
+            transport: earlier.count() as u8,
+            mtu: self.mtu.code(),
+            mtu_is_fixed: self.mtu_is_fixed.into(),
+            read_depth: self.read_depth,
+            number: self.number.into(),
+            psn: self.psn.into(),
+            q_key: self.q_key.into(),
+            lid: address.lid().into(),
+            gid: address.gid().map_or([0; 16], Gid::to_bytes),
+        };
+        let flags = versions.bits()
+            | (u8::from(needs_grh) * flag::NEEDS_GRH)
+            | (u8::from(self.is_foreign) * flag::FOREIGN);
+        ENVELOPE.seal(Body { fields, flags }.as_bytes())
+    }
+
+    pub(super) fn decode(bytes: &[u8], expected: Kind) -> Result<Self> {
+        let Body { fields, flags } = match bytes.get(ENVELOPE.tag.len()) {
+            // It does not say whether it came from `from_parts`.
+            Some(&version) if version == VERSION_1.version => Body {
+                fields: VERSION_1.open(bytes)?,
+                flags: flag::FOREIGN,
+            },
+            _ => ENVELOPE.open(bytes)?,
+        };
+        let transport = TRANSPORTS.get(usize::from(fields.transport)).copied();
+        if transport != Some(expected) {
+            let (theirs, ours) = (transport.map_or("unknown", name_of), name_of(expected));
+            return Err(ENVELOPE.malformed(format!(
+                "the peer's transport is {theirs}, and this end's is {ours} (use the same at both)"
+            )));
+        }
+        if flags & !flag::ALL != 0 {
+            return Err(ENVELOPE.malformed(format!("its flags, {flags:#04x}, are not all defined")));
+        }
+        let mtu = PathMtu::from_code(fields.mtu).filter(|_| fields.mtu_is_fixed <= 1);
+        let description = Self {
+            port: RemotePort {
+                address: PortAddress::new(fields.lid.get(), Some(Gid::from_bytes(fields.gid))),
+                needs_grh: flags & flag::NEEDS_GRH != 0,
+                versions: RoceVersions::from_bits_truncate(flags),
+            },
+            number: fields.number.get(),
+            psn: fields.psn.get(),
+            mtu: mtu.ok_or_else(|| ENVELOPE.malformed("its MTU is not one of the five"))?,
+            mtu_is_fixed: fields.mtu_is_fixed == 1,
+            read_depth: fields.read_depth,
+            q_key: fields.q_key.get(),
+            is_foreign: flags & flag::FOREIGN != 0,
+        };
+        description.check().map(|()| description)
+    }
+
     /// The MTU of a connection to this endpoint. Both ends come to the same answer.
     pub fn agree_on_mtu(&self, local: PathMtu, local_is_fixed: bool) -> Result<PathMtu> {
         let smaller = local.min(self.mtu);
@@ -95,8 +183,7 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
     }
 
     fn checked(description: Description) -> Result<Self> {
-        check_number(description.number)?;
-        check_range("a PSN", description.psn, 0, MAX_PSN)?;
+        description.check()?;
         if let Some(fixed) = M::FIXED {
             description.agree_on_mtu(fixed, true)?;
         }
@@ -104,19 +191,22 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
     }
 
     /// Describes a peer that does not use this library. It does not negotiate, so `mtu` is the one
-    /// that it uses. It is taken to serve one READ at a time, and to have the default Q_Key.
+    /// that it uses. It is taken to serve one READ at a time, and to have the default Q_Key. The
+    /// local address alone decides the version of RoCE, and whether packets within an InfiniBand
+    /// subnet have a global route header: see [`address_at`](crate::Port::address_at).
     ///
     /// # Errors
     /// The number or the PSN has more than 24 bits, or `mtu` is not the one that `M` fixes.
     pub fn from_parts(address: PortAddress, number: u32, psn: u32, mtu: PathMtu) -> Result<Self> {
         Self::checked(Description {
-            address,
+            port: RemotePort::at(address),
             number,
             psn,
             mtu,
             mtu_is_fixed: true,
             read_depth: 1,
             q_key: DEFAULT_Q_KEY,
+            is_foreign: true,
         })
     }
 
@@ -142,7 +232,7 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
 
     /// Its port.
     pub fn address(&self) -> PortAddress {
-        self.description.address
+        self.description.port.address
     }
 
     /// Its queue-pair number.
@@ -178,30 +268,7 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
 
     /// A versioned encoding, which every later release reads. `to_string` gives it as text.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Description {
-            address,
-            number,
-            psn,
-            mtu,
-            mtu_is_fixed,
-            read_depth,
-            q_key,
-        } = self.description;
-        let body = Body {
-            transport: TRANSPORTS
-                .iter()
-                .take_while(|kind| **kind != T::KIND)
-                .count() as u8,
-            mtu: mtu.code(),
-            mtu_is_fixed: mtu_is_fixed.into(),
-            read_depth,
-            number: number.into(),
-            psn: psn.into(),
-            q_key: q_key.into(),
-            lid: address.lid().into(),
-            gid: address.gid().map_or([0; 16], Gid::to_bytes),
-        };
-        ENVELOPE.seal(body.as_bytes())
+        self.description.encode(T::KIND)
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
@@ -210,24 +277,7 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
     /// The bytes are not an endpoint, it is of another transport, or it cannot use the MTU that `M`
     /// fixes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let body: Body = ENVELOPE.open(bytes)?;
-        let transport = TRANSPORTS.get(usize::from(body.transport)).copied();
-        if transport != Some(T::KIND) {
-            let (theirs, ours) = (transport.map_or("unknown", name_of), name_of(T::KIND));
-            return Err(ENVELOPE.malformed(format!(
-                "the peer's transport is {theirs}, and this end's is {ours} (use the same at both)"
-            )));
-        }
-        let mtu = PathMtu::from_code(body.mtu).filter(|_| body.mtu_is_fixed <= 1);
-        Self::checked(Description {
-            address: PortAddress::new(body.lid.get(), Some(Gid::from_bytes(body.gid))),
-            number: body.number.get(),
-            psn: body.psn.get(),
-            mtu: mtu.ok_or_else(|| ENVELOPE.malformed("its MTU is not one of the five"))?,
-            mtu_is_fixed: body.mtu_is_fixed == 1,
-            read_depth: body.read_depth,
-            q_key: body.q_key.get(),
-        })
+        Self::checked(Description::decode(bytes, T::KIND)?)
     }
 }
 

@@ -11,6 +11,7 @@ mod endpoint;
 mod lifeline;
 mod managed;
 mod moves;
+mod offer;
 mod posting;
 mod query;
 mod timers;

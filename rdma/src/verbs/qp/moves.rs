@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rdma_providers::driver::Transport as Kind;
+use rdma_providers::driver::{Route, Transport as Kind};
 use rdma_providers::work::MAX_SEGMENT_LENGTH;
 use rdma_sys::abi::ModifyQp;
 
@@ -27,6 +27,8 @@ pub(crate) struct Link {
     /// Its own offer, and from RTR on what both ends agreed.
     pub mtu: PathMtu,
     pub read_depth: u8,
+    /// The peer may not be this library. Until it is connected, that is not known.
+    pub peer_is_foreign: bool,
     /// From a connection by the kernel's connection manager until it ends.
     pub managed: Option<Managed>,
 }
@@ -56,6 +58,15 @@ impl Core {
 
     /// Sends a command that leads toward RTS.
     fn advance(&mut self, operation: &'static str, command: &ModifyQp) -> Result<()> {
+        self.advance_along(operation, command, None)
+    }
+
+    fn advance_along(
+        &mut self,
+        operation: &'static str,
+        command: &ModifyQp,
+        route: Option<&Route>,
+    ) -> Result<()> {
         let pair = self.pair();
         let mut health = pair.health();
         // Under the lock, so that a fatal event either stops this command or undoes it.
@@ -69,7 +80,9 @@ impl Core {
                 Some(cause) if cause != Cause::DeviceGone => {
                     Error::QueuePairFailed { operation, cause }
                 }
-                _ => Error::kernel(operation, errno),
+                _ => route
+                    .and_then(|route| Error::unresolved(route, errno))
+                    .unwrap_or_else(|| Error::kernel(operation, errno)),
             });
         }
         health.active = true;
@@ -110,6 +123,7 @@ impl Core {
             psn,
             mtu: origin.mtu,
             read_depth: self.read_depth,
+            peer_is_foreign: true,
             managed: None,
         });
         Ok(())
@@ -124,13 +138,14 @@ impl Core {
     pub fn description(&self) -> Result<Description> {
         let Link { origin, psn, .. } = self.link("describe the endpoint")?;
         Ok(Description {
-            address: origin.address(),
+            port: origin.as_remote(),
             number: self.number,
             psn: *psn,
             mtu: origin.mtu,
             mtu_is_fixed: origin.mtu_is_fixed,
             read_depth: self.read_depth,
             q_key: self.q_key,
+            is_foreign: false,
         })
     }
 
@@ -138,7 +153,7 @@ impl Core {
     pub fn connect(&mut self, peer: &Description) -> Result<()> {
         let origin = &self.link_in(TO_RTR, Stage::Init)?.origin;
         let mtu = peer.agree_on_mtu(origin.mtu, origin.mtu_is_fixed)?;
-        let route = origin.route(peer.address, false)?;
+        let route = origin.route(peer.port)?;
         self.connect_to(
             &Peer {
                 route,
@@ -149,14 +164,23 @@ impl Core {
                 static_rate: 0,
             },
             peer.read_depth,
-        )
+        )?;
+        self.link_in(TO_RTR, Stage::Rtr)?.peer_is_foreign = peer.is_foreign;
+        Ok(())
+    }
+
+    /// Whether the peer may be another library, whose queue pair need not allow a WRITE.
+    #[allow(dead_code, reason = "only the tokio layer asks")]
+    pub fn peer_is_foreign(&self) -> bool {
+        self.link.as_ref().is_none_or(|link| link.peer_is_foreign)
     }
 
     /// `read_depth` is how many READs the peer serves at once.
     pub fn connect_to(&mut self, peer: &Peer, read_depth: u8) -> Result<()> {
         self.link_in(TO_RTR, Stage::Init)?;
         let reads_served = (self.transport == Kind::Rc).then_some(self.read_depth);
-        self.advance(TO_RTR, &command::ready_to_receive(peer, reads_served)?)?;
+        let command = command::ready_to_receive(peer, reads_served)?;
+        self.advance_along(TO_RTR, &command, Some(&peer.route))?;
         self.sender.connected(peer.route.service_level, peer.mtu);
         let link = self.link_in(TO_RTR, Stage::Rtr)?;
         link.mtu = peer.mtu;
@@ -247,19 +271,20 @@ impl Core {
     }
 
     pub fn destination(&self, peer: &Description) -> Result<Destination> {
-        let handle = AddressHandle::new(&self.domain, &self.link(ADDRESS)?.origin, peer.address)?;
+        let handle = AddressHandle::new(&self.domain, &self.link(ADDRESS)?.origin, peer.port)?;
         Ok(handle
             .destination(peer.number, peer.q_key)?
             .limited_to(peer.mtu))
     }
 
     pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination> {
-        AddressHandle::new(&self.domain, &self.link(ADDRESS)?.origin, sender.address())?
+        let origin = &self.link(ADDRESS)?.origin;
+        AddressHandle::new(&self.domain, origin, origin.mirroring(sender.port()))?
             .destination(sender.number(), self.q_key)
     }
 }
 
-const TO_RTR: &str = "move the queue pair to RTR";
+pub(super) const TO_RTR: &str = "move the queue pair to RTR";
 const ADDRESS: &str = "address a datagram";
 
 /// Devices keep a read depth's logarithm, and their drivers round in different directions.

@@ -166,6 +166,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     }
 
     /// Resolves the route back to a datagram's sender, which must have this queue pair's Q_Key.
+    /// Replies have the datagram's version of RoCE, and a global route header if it had one.
     /// Keep the result for further replies: on RoCE this may block for a second.
     ///
     /// # Errors

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use rdma_providers::completion::{Datagram, PacketType as Reported};
 
-use crate::device::address::{Gid, PortAddress};
+use crate::device::address::{Gid, PortAddress, RemotePort, RoceVersions};
 
 /// A GRH or an IPv6 header; or 20 bytes of junk, then an IPv4 header.
 pub(crate) const PREFIX_BYTES: usize = 40;
@@ -18,14 +18,25 @@ const UDP: u8 = 17;
 
 /// The queue pair that sent a datagram. Answer it with [`reply_to`](crate::QueuePair::reply_to).
 ///
-/// It is the same for every datagram from that queue pair, so it serves as a map's key.
+/// It is the same for every datagram that comes from that queue pair in the same kind of packet, so
+/// it serves as a map's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DatagramSender {
     address: PortAddress,
+    version: RoceVersions,
     number: u32,
 }
 
 impl DatagramSender {
+    /// Its port, with the kind of packet that came from it. Only a global route header gives a GID.
+    pub(crate) fn port(&self) -> RemotePort {
+        RemotePort {
+            address: self.address,
+            needs_grh: self.address.gid().is_some(),
+            versions: self.version,
+        }
+    }
+
     /// Its port.
     pub fn address(&self) -> PortAddress {
         self.address
@@ -113,6 +124,11 @@ impl DatagramInfo {
         };
         let sender = DatagramSender {
             address,
+            version: match packet_type {
+                PacketType::RoceV1 => RoceVersions::V1,
+                PacketType::RoceV2Ipv4 | PacketType::RoceV2Ipv6 => RoceVersions::V2,
+                PacketType::InfiniBand | PacketType::Unknown => RoceVersions::empty(),
+            },
             number: cqe.queue_pair,
         };
         Self {

@@ -1,0 +1,99 @@
+//! Picking the device that reaches an address.
+
+use std::net::IpAddr;
+
+use rdma_sys::network::{self, Egress};
+
+use super::address::{GidEntry, GidType, list};
+use super::{Device, Port};
+use crate::types::error::{Error, Result};
+
+/// How well a port suits an address. The lesser is the better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    /// A socket would use its interface.
+    Preferred,
+    /// Its interface has a route there.
+    Routed,
+    /// Any port will do, and this one has an address that peers can be expected to reach.
+    Addressed,
+    LinkLocal,
+}
+
+impl Device {
+    /// Opens the [listed](Self::list) device that reaches `address`: the one whose RoCE or IPoIB
+    /// interface has a route there. A server can pass the address that it listens at. For one that
+    /// is unspecified, or this machine's own but not a device's, this is the first device with an
+    /// active port. Among equals, a card comes before a driver such as Soft-RoCE.
+    ///
+    /// It is never the [software NIC](crate::sim), which only [`open`](Self::open) gives.
+    ///
+    /// ```no_run
+    /// let device = rdma::Device::toward("192.0.2.7".parse()?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [No device](Error::NoDevice) reaches it. The error says why, for each one.
+    pub fn toward(address: IpAddr) -> Result<Self> {
+        let address = address.to_canonical();
+        let egress = match address.is_unspecified() {
+            true => None,
+            false => network::egress(address).map_err(Error::routing_tables)?,
+        };
+        let (mut found, mut tried) = (Vec::new(), Vec::new());
+        for listed in Self::list()? {
+            let device = match Self::open(listed.name()) {
+                Ok(device) => device,
+                Err(error) => {
+                    tried.push(format!("{}: {error}", listed.name()));
+                    continue;
+                }
+            };
+            let is_emulated = listed.listed.pci.is_none();
+            for port in device.ports() {
+                match fit(&port, address, egress.as_ref()) {
+                    Ok(fit) => found.push(((fit, is_emulated), device.clone())),
+                    Err(reason) => tried.push(format!("{}: {reason}", listed.name())),
+                }
+            }
+        }
+        let best = found.into_iter().min_by_key(|(rank, _)| *rank);
+        best.map(|(_, device)| device)
+            .ok_or(Error::NoDevice { address, tried })
+    }
+}
+
+fn fit(port: &Port, address: IpAddr, egress: Option<&Egress>) -> Result<Fit, String> {
+    let explain = |error: Error| error.to_string();
+    let default = port.address().map_err(explain)?.gid_entry();
+    let mut gids = port.gids().map_err(explain)?;
+    gids.retain(|entry| !entry.is_foreign());
+    let is_egress = |entry: &GidEntry| {
+        egress.is_some_and(|egress| match egress.port_guid {
+            Some(guid) => entry.gid().to_bytes().ends_with(&guid),
+            None => entry.interface == egress.interface,
+        })
+    };
+    let is_roce = default.gid_type() != GidType::InfiniBand;
+    match port.best_toward(&gids, address.into()).map_err(explain)? {
+        _ if !is_roce && gids.iter().any(is_egress) => return Ok(Fit::Preferred),
+        Some(source) if is_egress(&source) => return Ok(Fit::Preferred),
+        Some(_) if egress.is_some_and(|egress| !egress.is_local) => return Ok(Fit::Routed),
+        _ => {}
+    }
+    if address.is_unspecified() || egress.is_some_and(|egress| egress.is_local) {
+        return Ok(match is_roce && default.gid().is_link_local() {
+            true => Fit::LinkLocal,
+            false => Fit::Addressed,
+        });
+    }
+    let number = port.number();
+    Err(match is_roce {
+        true => format!(
+            "no route leads there from port {number}'s addresses, {}",
+            list(gids.iter().map(GidEntry::describe))
+        ),
+        false => format!("the route there does not leave by an interface of port {number}"),
+    })
+}
