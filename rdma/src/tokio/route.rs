@@ -27,7 +27,7 @@ impl End {
     pub fn error(self, operation: &'static str) -> Error {
         match self {
             Self::Failed(Cause::DeviceGone) => Error::DeviceGone { operation },
-            Self::Failed(cause) => Error::QueuePairFailed { operation, cause },
+            Self::Failed(cause) => Error::failed(operation, cause),
             Self::PeerLeft => Error::Disconnected { operation },
             Self::TooManyUnread(limit) => Error::TooManyUnread { limit },
             Self::CannotRefill(kind) => Error::NotPosted { kind },

@@ -33,7 +33,10 @@ fn wrong_names_say_what_would_work() {
     for (name, words) in [
         ("sim", "sim:mlx5, sim:mlx4, sim:hns"),
         ("sim:mlx6", "sim:mlx5, sim:mlx4, sim:hns"),
-        ("sim:hns,speed=100", "link, mtu, address, roce, grh, prefix, memlock, chip"),
+        (
+            "sim:hns,speed=100",
+            "link, mtu, address, roce, grh, prefix, memlock, chip",
+        ),
         ("sim:mlx5,link=wifi", "ethernet"),
         ("sim:mlx5,mtu=351", "at least 352"),
         ("sim:mlx5,mtu=-1", "at least 352"),

@@ -38,8 +38,10 @@ pub enum ErrorKind {
     Unsupported,
     /// Nothing listens there, or the peer turned the connection down.
     ConnectionRefused,
-    /// The peer closed the connection, or its process ended.
+    /// The connection has been closed, by the peer or by this end.
     Disconnected,
+    /// The peer left without closing the connection.
+    ConnectionLost,
     /// The peer did not do its part in time.
     TimedOut,
     /// A request or its queue pair failed. The error holds the [`Cause`](crate::Cause).
@@ -80,7 +82,8 @@ impl Error {
             Self::InUse { .. } => ErrorKind::InUse,
             Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::NoListener { .. } | Self::Rejected { .. } => ErrorKind::ConnectionRefused,
-            Self::Disconnected { .. } => ErrorKind::Disconnected,
+            Self::Disconnected { .. } | Self::Closed { .. } => ErrorKind::Disconnected,
+            Self::ConnectionLost { .. } => ErrorKind::ConnectionLost,
             Self::TimedOut { .. } => ErrorKind::TimedOut,
             Self::QueuePairFailed { .. } | Self::RequestFailed { .. } => ErrorKind::Failed,
             Self::System { error, .. } => system_kind(error),

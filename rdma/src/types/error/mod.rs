@@ -197,7 +197,8 @@ pub enum Error {
     },
     /// The queue pair has failed, and stays so until it is reset.
     #[error(
-        "cannot {operation}: the queue pair has failed, and must be reset or replaced: {cause}"
+        "cannot {operation}: the queue pair has failed, and must be reset or replaced: \
+         {cause}{}", vendor(*.vendor_code)
     )]
     #[non_exhaustive]
     QueuePairFailed {
@@ -205,6 +206,8 @@ pub enum Error {
         operation: &'static str,
         /// The first failure.
         cause: Cause,
+        /// The device's own error number, or 0 if it gave none.
+        vendor_code: u32,
     },
     /// A state-erased queue pair is in another state than the operation needs.
     #[error("cannot {operation}: the queue pair is in {actual}")]
@@ -304,14 +307,33 @@ pub enum Error {
         /// The most that fits.
         limit: usize,
     },
-    /// The peer closed the connection, or its process ended.
+    /// The peer closed the connection. During set-up, and from a peer that cannot say how it left,
+    /// it also means that its process ended.
     #[error("cannot {operation}: the peer has closed the connection")]
     #[non_exhaustive]
     Disconnected {
         /// What was being done.
         operation: &'static str,
     },
-    /// An async connection was ended because it held too many of a shared receive queue's buffers.
+    /// The peer of an async connection left without closing it, so messages may be missing.
+    #[error(
+        "cannot {operation}: the connection was cut (the peer aborted it or died, or its machine \
+         stopped answering)"
+    )]
+    #[non_exhaustive]
+    ConnectionLost {
+        /// What was being done.
+        operation: &'static str,
+    },
+    /// This end has closed the async connection, or has finished sending on it.
+    #[error("cannot {operation}: this end has closed the connection, or shut down its sending")]
+    #[non_exhaustive]
+    Closed {
+        /// What was being done.
+        operation: &'static str,
+    },
+    /// An async connection was ended because a peer with no flow control sent too many messages to
+    /// a shared receive queue.
     #[error(
         "the connection was ended with more than {limit} messages unread (read them sooner, let \
          the peer send fewer unanswered, or raise the reactor's `max_unread`)"
@@ -358,10 +380,31 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match &error {
             Error::NoListener { .. } | Error::Rejected { .. } => io::ErrorKind::ConnectionRefused,
-            Error::Disconnected { .. } => io::ErrorKind::ConnectionReset,
+            Error::Disconnected { .. } | Error::ConnectionLost { .. } => {
+                io::ErrorKind::ConnectionReset
+            }
+            Error::Closed { .. } => io::ErrorKind::BrokenPipe,
+            Error::QueuePairFailed { cause, .. } => match cause {
+                Cause::RetriesExceeded => io::ErrorKind::TimedOut,
+                Cause::Aborted => io::ErrorKind::ConnectionAborted,
+                _ => io::ErrorKind::ConnectionReset,
+            },
+            Error::InUse { reason, .. } if reason.starts_with("the address") => {
+                io::ErrorKind::AddrInUse
+            }
+            Error::LockedMemory { .. } | Error::OutOfMemory { .. } => io::ErrorKind::OutOfMemory,
             Error::TimedOut { .. } => io::ErrorKind::TimedOut,
             Error::System { error, .. } => error.kind(),
-            _ => io::ErrorKind::Other,
+            other => match other.kind() {
+                ErrorKind::NotFound => io::ErrorKind::NotFound,
+                ErrorKind::DeviceGone => io::ErrorKind::NetworkDown,
+                ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
+                ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+                ErrorKind::InvalidData | ErrorKind::Incompatible => io::ErrorKind::InvalidData,
+                ErrorKind::InUse => io::ErrorKind::ResourceBusy,
+                ErrorKind::Unsupported => io::ErrorKind::Unsupported,
+                _ => io::ErrorKind::Other,
+            },
         };
         Self::new(kind, error)
     }
@@ -381,6 +424,13 @@ fn attempts(tried: &[String]) -> String {
     match tried {
         [] => device_choices(&[]),
         _ => format!("{} (or open a device by its name)", tried.join("; ")),
+    }
+}
+
+fn vendor(code: u32) -> String {
+    match code {
+        0 => String::new(),
+        _ => format!(" [vendor code {code:#x}]"),
     }
 }
 
@@ -411,6 +461,14 @@ impl Error {
         Self::Invalid {
             operation,
             reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn failed(operation: &'static str, cause: Cause) -> Self {
+        Self::QueuePairFailed {
+            operation,
+            cause,
+            vendor_code: 0,
         }
     }
 

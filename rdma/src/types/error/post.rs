@@ -46,6 +46,17 @@ pub enum PostErrorKind {
         /// The port's limit.
         limit: usize,
     },
+    /// The message is longer than the buffers of an async connection's peer.
+    #[error(
+        "a message of {length} bytes is above the peer's limit of {limit} (split it, or give the peer's reactor larger buffers)"
+    )]
+    #[non_exhaustive]
+    TooLongForPeer {
+        /// The message's length.
+        length: usize,
+        /// The capacity of the peer's buffers.
+        limit: usize,
+    },
     /// A datagram is one packet, and this one would not fit.
     #[error("a datagram of {length} bytes is above the MTU of {mtu} (split it, or use RC)")]
     #[non_exhaustive]

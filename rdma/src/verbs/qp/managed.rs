@@ -37,7 +37,7 @@ impl Core {
         command::ready_to_send(0, Some((retries, 1)))?;
         if let Some(cause) = self.failure() {
             let operation = CONNECT;
-            return Err(Error::QueuePairFailed { operation, cause });
+            return Err(Error::failed(operation, cause));
         }
         let depth = self.read_depth;
         let (reads_served, reads_issued) = request.map_or((depth, depth), |peer| {

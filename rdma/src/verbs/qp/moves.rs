@@ -72,14 +72,12 @@ impl Core {
         // Under the lock, so that a fatal event either stops this command or undoes it.
         pair.context.check_present(operation)?;
         if let Some(cause) = health.first_cause {
-            return Err(Error::QueuePairFailed { operation, cause });
+            return Err(Error::failed(operation, cause));
         }
         if let Err(errno) = pair.modify(&health, command) {
             drop(health);
             return Err(match self.failure() {
-                Some(cause) if cause != Cause::DeviceGone => {
-                    Error::QueuePairFailed { operation, cause }
-                }
+                Some(cause) if cause != Cause::DeviceGone => Error::failed(operation, cause),
                 _ => route
                     .and_then(|route| Error::unresolved(route, errno))
                     .unwrap_or_else(|| Error::kernel(operation, errno)),
@@ -256,7 +254,7 @@ impl Core {
             .map_err(|errno| Error::kernel(operation, errno))?
             != Stage::SendErrored
         {
-            return Err(Error::QueuePairFailed { operation, cause });
+            return Err(Error::failed(operation, cause));
         }
         if pair.send.outstanding() > 0 {
             return Err(Error::InUse {
