@@ -57,6 +57,7 @@
 //! |---|---|---|
 //! | `sim` | on | the software NIC: `sim:` devices, and the module of that name |
 //! | `tokio` | off | async connections |
+//! | `tracing` | off | events for the `tracing` crate: set-up, refusals, stalls, failures and leaks |
 //! | `serde` | off | `Serialize` and `Deserialize` for endpoints and remote slices |
 //!
 //! # Safety
@@ -77,8 +78,10 @@ pub mod sim;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 
+mod connect;
 mod datapath;
 mod device;
+mod lifeline;
 mod memory;
 mod types;
 mod verbs;

@@ -6,7 +6,7 @@ use crate::Errno;
 use crate::abi::cm::{ConnParam, EventResp};
 
 /// The kernel's `enum rdma_cm_event_type`, which no exported header has.
-mod code {
+pub mod code {
     pub const ADDR_RESOLVED: u32 = 0;
     pub const ADDR_ERROR: u32 = 1;
     pub const ROUTE_RESOLVED: u32 = 2;
@@ -19,6 +19,8 @@ mod code {
     pub const ESTABLISHED: u32 = 9;
     pub const DISCONNECTED: u32 = 10;
     pub const DEVICE_REMOVAL: u32 = 11;
+    pub const ADDR_CHANGE: u32 = 14;
+    pub const TIMEWAIT_EXIT: u32 = 15;
 }
 
 /// Some of InfiniBand's reasons for a rejection.
@@ -64,7 +66,9 @@ pub enum Event {
     Established,
     Disconnected,
     DeviceRemoved,
-    /// A bond changed its active link, or a closed connection's last packets have expired.
+    /// A bond has changed its active link.
+    AddressChanged,
+    /// Such as the expiry of a closed connection's last packets.
     Other,
 }
 
@@ -96,6 +100,7 @@ impl From<EventResp> for Event {
             code::ESTABLISHED => Self::Established,
             code::DISCONNECTED => Self::Disconnected,
             code::DEVICE_REMOVAL => Self::DeviceRemoved,
+            code::ADDR_CHANGE => Self::AddressChanged,
             _ => Self::Other,
         }
     }

@@ -7,18 +7,15 @@ mod address;
 mod channel;
 mod event;
 
-use std::ffi::CStr;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use self::channel::Channel;
-pub use self::channel::NODE;
-pub use self::event::{Event, Greeting, reject_reason};
+use self::channel::NodeFile;
+pub use self::channel::{Channel, NODE};
+pub use self::event::{Event, Greeting, code as event_code, reject_reason};
 use crate::Errno;
 use crate::abi::QpAttr;
-use crate::abi::cm::{self, ConnParam, QueryRouteResp, command, netlink, option};
-use crate::neighbour::netlink::{ask, attribute};
-use crate::neighbour::socket;
+use crate::abi::cm::{self, ConnParam, QueryRouteResp, command, option};
 
 /// The private data in a request: 92 bytes, less the header that carries the IP addresses.
 pub const REQUEST_DATA: usize = 56;
@@ -37,7 +34,7 @@ const LONGEST_BACKLOG: u32 = 0;
 /// Dropping it tells the peer: a handshake is rejected, and a connection is disconnected.
 #[derive(Debug)]
 pub struct Id {
-    channel: Channel,
+    channel: Box<dyn Channel>,
     id: u32,
 }
 
@@ -82,8 +79,12 @@ fn padded(data: &[u8]) -> Result<([u8; 256], u8), Errno> {
 }
 
 impl Id {
+    /// An identifier of the kernel's.
     pub fn new() -> Result<Self, Errno> {
-        let channel = Channel::open()?;
+        Self::on(NodeFile::open()?)
+    }
+
+    pub fn on(channel: Box<dyn Channel>) -> Result<Self, Errno> {
         let cm::CreateIdResp { id } = channel.ask(command::CREATE_ID, |response| cm::CreateId {
             uid: TAG,
             response,
@@ -93,28 +94,42 @@ impl Id {
         Ok(Self { channel, id })
     }
 
+    /// Takes a local address, and with it a device unless it stands for every address.
+    pub fn bind(&self, address: SocketAddr) -> Result<(), Errno> {
+        let request = cm::BindIp {
+            response: 0,
+            addr: address.into(),
+            id: self.id,
+        };
+        self.channel.tell(command::BIND_IP, request)
+    }
+
     pub fn listen(&self, address: SocketAddr) -> Result<(), Errno> {
         // As for TCP: a server can restart while connections of the last listener remain.
-        self.set_option(option::ID_REUSEADDR, &1_i32.to_ne_bytes())?;
-        let (id, addr, backlog) = (self.id, address.into(), LONGEST_BACKLOG);
-        let response = 0;
-        self.channel
-            .tell(command::BIND_IP, cm::BindIp { response, addr, id })?;
+        self.set_option(option::ID_REUSEADDR, &mut 1_i32.to_ne_bytes())?;
+        self.bind(address)?;
+        let (id, backlog) = (self.id, LONGEST_BACKLOG);
         self.channel
             .tell(command::LISTEN, cm::Listen { id, backlog })
     }
 
     /// Moves a [request](Event::Request)'s id from this listener's file to one of its own. If that
-    /// fails, the request is rejected.
+    /// fails, the id stays, to be adopted later or [discarded](Self::discard).
     pub fn adopt(&self, id: u32) -> Result<Self, Errno> {
         let fd = self.as_fd().as_raw_fd().cast_unsigned();
-        let moved = Channel::open().and_then(|channel| {
-            let _: cm::MigrateResp = channel.ask(command::MIGRATE_ID, |response| {
-                cm::MigrateId { response, id, fd }
-            })?;
-            Ok(Self { channel, id })
-        });
-        moved.inspect_err(|_| self.destroy(id))
+        let channel = self.channel.open_another()?;
+        let _: cm::MigrateResp = channel.ask(command::MIGRATE_ID, |response| cm::MigrateId {
+            response,
+            id,
+            fd,
+        })?;
+        Ok(Self { channel, id })
+    }
+
+    /// The name of the device that a [route](Self::route) gives by `index`. The GUID there will not
+    /// do: virtual functions can all have 0.
+    pub fn device_name(&self, index: u32) -> Result<String, Errno> {
+        self.channel.device_name(index)
     }
 
     /// Starts to look for the device that leads to `peer`, and for the peer's link address.
@@ -130,7 +145,7 @@ impl Id {
 
     /// Asks for a path of this traffic class, in both directions. It comes before the route.
     pub fn set_traffic_class(&self, traffic_class: u8) -> Result<(), Errno> {
-        self.set_option(option::ID_TOS, &[traffic_class])
+        self.set_option(option::ID_TOS, &mut [traffic_class])
     }
 
     /// Starts to look for the path. On InfiniBand that asks the subnet manager.
@@ -215,7 +230,7 @@ impl Id {
         }
     }
 
-    fn set_option(&self, optname: u32, value: &[u8]) -> Result<(), Errno> {
+    fn set_option(&self, optname: u32, value: &mut [u8]) -> Result<(), Errno> {
         let request = cm::SetOption {
             optval: value.as_ptr().expose_provenance() as u64,
             id: self.id,
@@ -223,10 +238,11 @@ impl Id {
             optname,
             optlen: value.len() as u32,
         };
-        self.channel.tell(command::SET_OPTION, request)
+        self.channel.tell_with(command::SET_OPTION, request, value)
     }
 
-    fn destroy(&self, id: u32) {
+    /// Destroys an id that is on this one's file. A request is so rejected.
+    pub fn discard(&self, id: u32) {
         // If this is refused, closing the file does the same.
         let _: Result<cm::DestroyIdResp, _> =
             self.channel
@@ -242,7 +258,7 @@ impl Id {
 /// because the kernel takes commands only under the credentials that opened the file.
 impl Drop for Id {
     fn drop(&mut self) {
-        self.destroy(self.id);
+        self.discard(self.id);
     }
 }
 
@@ -250,16 +266,4 @@ impl AsFd for Id {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.channel.as_fd()
     }
-}
-
-/// The name of the device that a [route](Id::route) gives by `index`. The GUID there will not do:
-/// virtual functions can all have 0.
-pub fn device_name(index: u32) -> Result<String, Errno> {
-    const CLIENT_SHIFT: u16 = 10;
-    let kind = netlink::NL_NLDEV << CLIENT_SHIFT | netlink::NLDEV_CMD_GET;
-    let which = [(netlink::NLDEV_ATTR_DEV_INDEX, &index.to_ne_bytes()[..])];
-    let ((), attributes) = ask(&socket::netlink(libc::NETLINK_RDMA)?, kind, (), &which)?;
-    let name = attribute(&attributes, netlink::NLDEV_ATTR_DEV_NAME)
-        .and_then(|name| CStr::from_bytes_until_nul(name).ok());
-    Ok(name.ok_or(Errno::EPROTO)?.to_string_lossy().into_owned())
 }

@@ -64,29 +64,31 @@
 //! Like tokio's own sockets, these types panic outside a runtime that has its I/O and time drivers
 //! enabled.
 
+pub mod cm;
+
 mod address;
+mod attach;
 mod connecting;
 mod connection;
 mod driver;
 mod hub;
 mod in_flight;
-mod listener;
 mod message;
 mod reactor;
 mod readiness;
 mod route;
+mod tcp;
 mod watcher;
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex};
 
 pub use address::ToSocketAddrs;
-pub use connecting::{Incoming, Outgoing, connect, connect_timeout};
 pub use connection::Connection;
 pub use in_flight::InFlight;
-pub use listener::Listener;
 pub use message::Message;
 pub use reactor::Reactor;
+pub use tcp::{Incoming, Listener, Outgoing, connect, connect_timeout};
 
 use self::readiness::Readiness;
 use crate::device::{Device, Event};

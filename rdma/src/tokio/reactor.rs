@@ -154,16 +154,9 @@ impl Reactor {
         mut qp: AnyQueuePair<T, R>,
     ) -> Result<Connection<T>, Refused<AnyQueuePair<T, R>>> {
         let _on_its_runtime = self.runtime.enter();
-        let stream = self.prepare(&mut qp).and_then(|()| {
-            let lifeline = qp.core.lifeline.as_ref();
-            lifeline
-                .map(|line| Readiness::of_stream(&line.stream))
-                .transpose()
-        });
-        let stream = match stream {
-            Ok(stream) => stream,
-            Err(error) => return Err(Refused::new(error, qp)),
-        };
+        if let Err(error) = self.prepare(&mut qp) {
+            return Err(Refused::new(error, qp));
+        }
 
         let mut queues = lock(&self.hub.queues);
         if let Some(end) = queues.stopped {
@@ -183,13 +176,18 @@ impl Reactor {
                 Allowance::Own(Semaphore::new(qp.recv_room().saturating_sub(unread)))
             }
         };
+        let lifeline = qp.core.lifeline.take();
+        let stream = match lifeline.as_ref().map(Readiness::of).transpose() {
+            Ok(stream) => stream,
+            Err(error) => return Err(Refused::new(error, qp)),
+        };
         let depth = qp.send_room();
         let route = Arc::new(Route {
             room: Semaphore::new(depth),
             replies: Mutex::default(),
             allowance,
             end: SetOnce::new(),
-            lifeline: Mutex::new(qp.core.lifeline.take()),
+            lifeline: Mutex::new(lifeline),
             abort: qp.abort_handle(),
             notices: self.hub.notices.clone(),
         });

@@ -1,9 +1,7 @@
 //! Waiting on the runtime for a descriptor.
 
 use std::io;
-use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::Arc;
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -17,17 +15,6 @@ impl Readiness {
     /// Registers a copy of the descriptor, since a runtime takes each only once.
     pub fn of(file: impl AsFd) -> Result<Self> {
         Self::new(file.as_fd().try_clone_to_owned().map_err(cannot_wait)?)
-    }
-}
-
-impl Readiness<Arc<TcpStream>> {
-    /// Uses no further descriptor, so a stream can have one of these at a time.
-    pub fn of_stream(stream: &Arc<TcpStream>) -> Result<Self> {
-        Self::new(stream.clone())
-    }
-
-    pub fn stream(&self) -> &TcpStream {
-        self.0.get_ref()
     }
 }
 

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
 
 use crate::device::Event;
+use crate::lifeline::Lifeline;
 use crate::types::error::Error;
 use crate::types::util::lock;
-use crate::verbs::qp::{AbortHandle, Lifeline};
+use crate::verbs::qp::AbortHandle;
 use crate::work::completion::{Cause, Completion};
 use crate::work::request::PostErrorKind;
 

@@ -1,8 +1,6 @@
 //! Each connection's own task, which refills its receive queue and sees its peer go.
 
 use std::future::pending;
-use std::net::TcpStream;
-use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,6 +9,7 @@ use rdma_providers::driver::Transport as Kind;
 use super::connection::Shared;
 use super::readiness::Readiness;
 use super::route::{Allowance, End, Route};
+use crate::lifeline::Liveness;
 use crate::memory::Pool;
 use crate::types::transport::Connected;
 use crate::types::util::lock;
@@ -21,7 +20,7 @@ const LAST_PACKETS: Duration = Duration::from_secs(1);
 pub(super) fn watch<T: Connected>(
     shared: &Arc<Shared<T>>,
     route: Arc<Route>,
-    stream: Option<Readiness<Arc<TcpStream>>>,
+    stream: Option<Readiness>,
     send_depth: usize,
 ) -> impl Future<Output = ()> + use<T> {
     let (pool, shared) = (shared.hub.pool.clone(), Arc::downgrade(shared));
@@ -29,7 +28,7 @@ pub(super) fn watch<T: Connected>(
         let end = tokio::select! {
             end = route.end.wait() => *end,
             Some(end) = refill(shared, &route, pool) => end,
-            Some(()) = hang_up(stream) => {
+            Some(()) = hang_up(stream, &route) => {
                 // On RC those can only be acknowledgements, so an empty send queue expects none.
                 let none_is_expected = async {
                     match T::KIND {
@@ -63,12 +62,10 @@ async fn refill<T: Connected>(shared: Weak<Shared<T>>, route: &Route, pool: Pool
     }
 }
 
-async fn hang_up(stream: Option<Readiness<Arc<TcpStream>>>) -> Option<()> {
+async fn hang_up(stream: Option<Readiness>, route: &Route) -> Option<()> {
     let stream = stream?;
-    loop {
+    while lock(&route.lifeline).as_ref()?.check() == Liveness::Here {
         stream.changed().await.ok()?;
-        if rdma_sys::wait_readable(stream.stream().as_fd(), Some(Duration::ZERO)) == Ok(true) {
-            return Some(());
-        }
     }
+    Some(())
 }

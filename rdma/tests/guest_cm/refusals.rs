@@ -56,7 +56,10 @@ fn a_rejection_carries_text_or_bytes() {
 
 #[test]
 fn dropping_a_request_rejects_it() {
-    assert_says(when_the_server(drop).0, &["rejected", "no reason"]);
+    assert_says(
+        when_the_server(drop).0,
+        &["rejected", "dropped the request"],
+    );
 }
 
 #[test]

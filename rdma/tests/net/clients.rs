@@ -34,7 +34,7 @@ fn bad_clients_neither_block_nor_end_the_listener() {
     let mut listener = listen();
     listener.set_timeout(Duration::MAX);
     let client = |bytes: &[u8]| raw_client(listener.local_addr(), bytes);
-    let (_silent, _half_way) = (client(b""), client(b"TRDM\x01\x01\x00\x40abc"));
+    let (_silent, _half_way) = (client(b""), client(b"TRDM\x02\x01\x00\x40abc"));
     client(b"TR").shutdown(Shutdown::Both).unwrap();
     let told = [
         (
@@ -42,9 +42,9 @@ fn bad_clients_neither_block_nor_end_the_listener() {
             "not a typed-rdma program",
         ),
         (client(&pattern(1, 4096)), "not a typed-rdma program"),
-        (client(b"TRDM\x02 and more"), "version 2"),
-        (client(b"TRDM\x01\x01\xff\xff"), "claims 65535"),
-        (client(b"TRDM\x01\x03\x00\x00"), "start with a request"),
+        (client(b"TRDM\x01 and more"), "version 1"),
+        (client(b"TRDM\x02\x01\xff\xff"), "claims 65535"),
+        (client(b"TRDM\x02\x03\x00\x00"), "start with a request"),
     ];
     serves_a_real_client(&mut listener);
     for (stream, words) in &told {

@@ -98,7 +98,7 @@ fn another_version_another_protocol_and_a_hang_up_are_told_apart() {
         matches!(
             error,
             Error::ProtocolVersion {
-                local: 1,
+                local: 2,
                 peer: 7,
                 ..
             }
@@ -109,8 +109,8 @@ fn another_version_another_protocol_and_a_hang_up_are_told_apart() {
         answered_with(b"HTTP/1.1 400"),
         &["HTTP/1.1", "check the port"],
     );
-    assert_says(answered_with(b"TRDM\x01\x03\0\0"), &["out of turn"]);
-    for cut_short in [&b""[..], b"TRDM\x01\x02\x00\x09abc"] {
+    assert_says(answered_with(b"TRDM\x02\x03\0\0"), &["out of turn"]);
+    for cut_short in [&b""[..], b"TRDM\x02\x02\x00\x09abc"] {
         assert!(matches!(
             answered_with(cut_short),
             Error::Disconnected { .. }

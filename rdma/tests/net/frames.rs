@@ -1,26 +1,27 @@
-//! The exchange's bytes, which every later release must still read.
+//! The handshake's bytes.
 
 use rdma::net::MAX_DATA;
-use rdma::net::frame::{Decoded, Frame, Greeting};
+use rdma::net::frame::{Decoded, Frame, Greeting, Terms};
 
 use crate::common::assert_says;
 
 fn golden() -> [(Frame, &'static [u8]); 4] {
-    let greeting = |data: &[u8]| Greeting {
+    let greeting = |terms, data: &[u8]| Greeting {
         endpoint: b"ep\x01".to_vec(),
+        terms,
         data: data.to_vec(),
     };
     [
         (
-            Frame::Request(greeting(b"hi")),
-            b"TRDM\x01\x01\x00\x06\x03ep\x01hi",
+            Frame::Request(greeting(Some(Terms(*b"twenty bytes of them")), b"hi")),
+            b"TRDM\x02\x01\x00\x1c\x00\x03ep\x01\x14twenty bytes of themhi",
         ),
         (
-            Frame::Accept(greeting(b"")),
-            b"TRDM\x01\x02\x00\x04\x03ep\x01",
+            Frame::Accept(greeting(None, b"")),
+            b"TRDM\x02\x02\x00\x06\x00\x03ep\x01\x00",
         ),
-        (Frame::Ready, b"TRDM\x01\x03\x00\x00"),
-        (Frame::Reject("full".into()), b"TRDM\x01\x04\x00\x04full"),
+        (Frame::Ready, b"TRDM\x02\x03\x00\x00"),
+        (Frame::Reject("full".into()), b"TRDM\x02\x04\x00\x04full"),
     ]
 }
 
@@ -46,14 +47,16 @@ fn the_start_of_a_frame_never_asks_for_more_than_its_rest() {
 
 #[test]
 fn what_cannot_become_a_frame_is_refused_at_once() {
-    let oversized = [b"TRDM\x01\x01\x04\x02\x00", &[0; MAX_DATA + 1][..]].concat();
-    let cases: [(&[u8], &str); 7] = [
+    let oversized = [b"TRDM\x02\x01\x04\x04\x00\x00\x00", &[0; MAX_DATA + 1][..]].concat();
+    let cases: [(&[u8], &str); 9] = [
         (b"G", "not a typed-rdma program"),
-        (b"TRDM\x02", "version 2"),
-        (b"TRDM\x01\x09\x00\x00", "kind 9"),
-        (b"TRDM\x01\x01\xff\xff", "claims 65535"),
-        (b"TRDM\x01\x03\x00\x01", "at most 0 bytes"),
-        (b"TRDM\x01\x01\x00\x02\x05e", "within its endpoint"),
+        (b"TRDM\x01", "version 1"),
+        (b"TRDM\x02\x09\x00\x00", "kind 9"),
+        (b"TRDM\x02\x01\xff\xff", "claims 65535"),
+        (b"TRDM\x02\x03\x00\x01", "at most 0 bytes"),
+        (b"TRDM\x02\x01\x00\x02\x05e", "within its endpoint"),
+        (b"TRDM\x02\x01\x00\x04\0\0\x14t", "within its terms"),
+        (b"TRDM\x02\x01\x00\x04\0\0\x01t", "terms have 20 bytes"),
         (&oversized, "1025 bytes of private data"),
     ];
     for (bytes, words) in cases {

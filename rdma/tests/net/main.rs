@@ -57,9 +57,13 @@ fn raw_client(address: SocketAddr, bytes: &[u8]) -> TcpStream {
 fn request_from(host: &Host) -> Vec<u8> {
     let endpoint = host.init::<Rc>(1).endpoint().to_bytes();
     let data = b"by hand".to_vec();
-    Frame::Request(Greeting { endpoint, data })
-        .encode()
-        .unwrap()
+    Frame::Request(Greeting {
+        endpoint,
+        terms: None,
+        data,
+    })
+    .encode()
+    .unwrap()
 }
 
 fn read_frame(mut stream: &TcpStream) -> Frame {

@@ -6,6 +6,7 @@ use super::QueuePairId;
 use super::core::Core;
 use crate::datapath::pair::Pair;
 use crate::device::Event;
+use crate::lifeline::WeakLifelineSlot;
 use crate::types::error::{Error, Result};
 use crate::work::completion::Cause;
 
@@ -25,6 +26,7 @@ use crate::work::completion::Cause;
 pub struct AbortHandle {
     pair: Weak<Pair>,
     id: QueuePairId,
+    lifeline: WeakLifelineSlot,
 }
 
 impl Core {
@@ -32,14 +34,15 @@ impl Core {
         AbortHandle {
             pair: Arc::downgrade(self.pair()),
             id: self.pair().id,
+            lifeline: self.lifeline.downgrade(),
         }
     }
 }
 
 impl AbortHandle {
     /// Flushes every request that has yet to finish, and every later one, until the queue pair is
-    /// reset. That wakes whoever waits for them. One that is still connecting fails its next
-    /// transition, and one that is gone is left alone.
+    /// reset. That wakes whoever waits for them, and tells a peer that was reached by socket address.
+    /// One that is still connecting fails its next transition, and one that is gone is left alone.
     ///
     /// # Errors
     /// The device is gone.
@@ -50,6 +53,7 @@ impl AbortHandle {
         let (queue_pair, cause) = (self.id, Cause::Aborted);
         pair.abort(cause)
             .map_err(|errno| Error::kernel("abort the queue pair", errno))?;
+        self.lifeline.hang_up();
         // With nothing outstanding there is no completion to say so.
         pair.context
             .announce_failure(Event::QueuePairFailed { queue_pair, cause });

@@ -21,6 +21,7 @@ use crate::datapath::send::Sender;
 use crate::datapath::shared::SharedSlots;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Result, check_count, check_range};
+use crate::types::last_failure;
 use crate::types::state::{NoReceivesYet, OwnRq, OwnSq, Receives, Reset, Sends, SharedRq, Unset};
 use crate::types::transport::{CanShareReceives, Datagram, Reliable, SameTransport, Transport};
 use crate::types::util::next_id;
@@ -196,7 +197,8 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
         Sq: Sends,
         Rq: Receives,
     {
-        self.wishes.create(T::KIND).map(QueuePair::of)
+        let core = self.wishes.create(T::KIND);
+        core.map(QueuePair::of).inspect_err(last_failure::record)
     }
 }
 
@@ -342,7 +344,7 @@ impl Wishes {
             ),
             stage: Stage::Reset,
             link: None,
-            lifeline: None,
+            lifeline: Default::default(),
             transport,
             number: new.number,
             q_key: if is_datagram { self.q_key } else { 0 },

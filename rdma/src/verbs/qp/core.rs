@@ -6,12 +6,13 @@ use std::{fmt, mem};
 use rdma_providers::completion::Side;
 use rdma_providers::driver::Transport as Kind;
 
+use super::Stage;
 use super::moves::Link;
-use super::{Lifeline, Stage};
 use crate::datapath::inbox::Ticket;
 use crate::datapath::pair::Pair;
 use crate::datapath::receiver::Receiver;
 use crate::datapath::send::Sender;
+use crate::lifeline::LifelineSlot;
 use crate::memory::domain::ProtectionDomain;
 use crate::memory::{Attachable, Attached, Attachment};
 use crate::types::error::{Error, Refused, Result};
@@ -29,7 +30,7 @@ pub(crate) struct Core {
     /// From Init until the next reset.
     pub link: Option<Link>,
     /// From a connection by socket address until it ends.
-    pub lifeline: Option<Lifeline>,
+    pub lifeline: LifelineSlot,
     pub transport: Kind,
     pub number: u32,
     pub q_key: u32,

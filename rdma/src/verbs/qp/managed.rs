@@ -1,50 +1,42 @@
-//! The transitions of a connection whose path and PSNs the kernel's connection manager chose.
-
-use std::sync::Arc;
+//! A queue pair's part in a handshake, and the transitions that rdma_cm directs.
 
 use rdma_sys::abi::QpAttr;
-use rdma_sys::cm::{Greeting, Id, Offer};
+use rdma_sys::cm::{Greeting, Offer};
 
+use super::Retries;
 use super::caps::MAX_FINITE_RETRIES;
 use super::command::{self, Peer, RNR_RETRY_FOR_EVER};
 use super::core::Core;
 use super::moves::whole_power_of_two;
-use super::{Retries, Stage};
+use crate::lifeline::Lifeline;
 use crate::types::error::{Error, Result};
 use crate::types::mtu::PathMtu;
-
-/// Dropping it disconnects, or answers a peer that has, whoever else still watches the id.
-pub(crate) struct Managed(Arc<Id>);
-
-impl Drop for Managed {
-    fn drop(&mut self) {
-        // It fails only if the device has gone, or in a forked child.
-        let _ = self.0.disconnect();
-    }
-}
 
 const CONNECT: &str = "connect the queue pair";
 
 impl Core {
+    /// Refuses what would stop a transition, so that the peer need hear nothing.
+    pub fn check_can_connect(&self, retries: Retries) -> Result<()> {
+        command::ready_to_send(0, Some((retries, 1)))?;
+        match self.failure() {
+            None => Ok(()),
+            Some(cause) => Err(Error::failed(CONNECT, cause)),
+        }
+    }
+
     /// What it tells the peer. A server has the `request`, and asks for no more than that offers.
     pub fn offer<'a>(
         &self,
         request: Option<&Greeting>,
         retries: Retries,
         data: &'a [u8],
-    ) -> Result<Offer<'a>> {
-        // What would stop a transition is refused before the peer hears anything.
-        command::ready_to_send(0, Some((retries, 1)))?;
-        if let Some(cause) = self.failure() {
-            let operation = CONNECT;
-            return Err(Error::failed(operation, cause));
-        }
+    ) -> Offer<'a> {
         let depth = self.read_depth;
         let (reads_served, reads_issued) = request.map_or((depth, depth), |peer| {
             let served_there = peer.reads_served.min(whole_power_of_two(peer.reads_served));
             (depth.min(peer.reads_issued), depth.min(served_there))
         });
-        Ok(Offer {
+        Offer {
             queue_pair: self.number,
             has_shared_receives: self.pair().shared.is_some(),
             reads_served,
@@ -53,7 +45,7 @@ impl Core {
             retries: retries.retries.min(MAX_FINITE_RETRIES),
             rnr_retries: retries.rnr_retries.unwrap_or(RNR_RETRY_FOR_EVER),
             data,
-        })
+        }
     }
 
     /// From Init to RTS, with the manager's attributes for RTR and for RTS.
@@ -78,9 +70,13 @@ impl Core {
         self.ready_to_send(retries)
     }
 
-    /// Makes the connection last until the queue pair is dropped, reset or moved to the error state.
-    pub fn keep(&mut self, id: Arc<Id>) -> Result<()> {
-        self.link_in(CONNECT, Stage::Rts)?.managed = Some(Managed(id));
-        Ok(())
+    /// Makes the connection last until the queue pair is dropped, reset, aborted or moved to the
+    /// error state.
+    pub fn keep(&mut self, lifeline: Lifeline) {
+        self.lifeline.set(lifeline);
+        // An abort since the move to RTS found no lifeline to hang up.
+        if self.pair().health().first_cause.is_some() {
+            self.lifeline.hang_up();
+        }
     }
 }

@@ -10,7 +10,6 @@ use rdma_sys::abi::ModifyQp;
 use super::command::{self, Peer, move_to};
 use super::core::Core;
 use super::endpoint::{Description, MAX_PSN};
-use super::managed::Managed;
 use super::{Retries, Stage};
 use crate::datapath::pair::Health;
 use crate::device::address::Origin;
@@ -29,8 +28,6 @@ pub(crate) struct Link {
     pub read_depth: u8,
     /// The peer may not be this library. Until it is connected, that is not known.
     pub peer_is_foreign: bool,
-    /// From a connection by the kernel's connection manager until it ends.
-    pub managed: Option<Managed>,
 }
 
 impl Core {
@@ -122,7 +119,6 @@ impl Core {
             mtu: origin.mtu,
             read_depth: self.read_depth,
             peer_is_foreign: true,
-            managed: None,
         });
         Ok(())
     }
@@ -211,10 +207,8 @@ impl Core {
             .map_err(|errno| Error::kernel(operation, errno))?;
         // Unsignalled requests that had already finished get no flush CQE of their own.
         self.sender.flush();
-        (self.stage, self.lifeline) = (Stage::Errored, None);
-        if let Some(link) = &mut self.link {
-            link.managed = None;
-        }
+        self.stage = Stage::Errored;
+        self.lifeline.hang_up();
         Ok(())
     }
 
@@ -236,7 +230,8 @@ impl Core {
         }
         self.sender.reset();
         self.receiver.reset();
-        (self.stage, self.link, self.lifeline) = (Stage::Reset, None, None);
+        (self.stage, self.link) = (Stage::Reset, None);
+        self.lifeline.hang_up();
         self.announce_closed();
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use rdma::mtu::{Mtu1024, PathMtu};
-use rdma::net::frame::{Decoded, Frame, Greeting};
+use rdma::net::frame::{Decoded, Frame, Greeting, Terms};
 use rdma::rights::{LocalOnly, ReadWriteAtomic};
 use rdma::transport::{Rc, Uc, Ud};
 use rdma::{Endpoint, Gid, PortAddress, RemoteSlice};
@@ -45,6 +45,7 @@ pub fn frame(bytes: &[u8]) {
 pub fn frames() -> Vec<Vec<u8>> {
     let greeting = Greeting {
         endpoint: endpoint().to_bytes(),
+        terms: Some(Terms([9; 20])),
         data: b"data".to_vec(),
     };
     let frames = [

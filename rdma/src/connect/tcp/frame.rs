@@ -1,4 +1,4 @@
-//! The exchange's bytes, with no I/O. It is public for fuzzers only, and not part of the API.
+//! The handshake's bytes, with no I/O. It is public for fuzzers only, and not part of the API.
 //!
 //! ```text
 //! client                     server
@@ -9,14 +9,18 @@
 //!
 //! Either end may answer with `Reject` instead. A frame is `TRDM`, the version, its kind, the
 //! body's length as two big-endian bytes, then the body. Every version keeps the first five bytes,
-//! so that any two releases can tell each other which they speak.
+//! so that any two releases can tell each other which they speak. After the handshake, an empty
+//! frame of kind 5 before the stream's end says that the connection was closed on purpose.
 
 use super::MAX_DATA;
+pub use crate::connect::Terms;
+use crate::connect::{Introduction, within};
 use crate::types::error::{Error, Result};
 
 const MAGIC: &[u8; 4] = b"TRDM";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const HEADER_BYTES: usize = 8;
+const MAX_ENDPOINT: usize = 512;
 
 const REQUEST: u8 = 1;
 const ACCEPT: u8 = 2;
@@ -36,11 +40,14 @@ pub enum Frame {
     Reject(String),
 }
 
-/// How an end introduces itself. On the wire, one byte of length comes before the endpoint.
+/// How an end introduces itself. On the wire it is the endpoint after two big-endian bytes of
+/// length, the terms after one byte of length, which is 0 if there are none, then the data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Greeting {
-    /// An encoded [`Endpoint`](crate::Endpoint).
+    /// How to reach its queue pair.
     pub endpoint: Vec<u8>,
+    /// The connection's own.
+    pub terms: Option<Terms>,
     /// The user's own.
     pub data: Vec<u8>,
 }
@@ -61,7 +68,7 @@ impl Frame {
             Self::Request(greeting) => (REQUEST, greeting.encode()?),
             Self::Accept(greeting) => (ACCEPT, greeting.encode()?),
             Self::Ready => (READY, Vec::new()),
-            Self::Reject(reason) => (REJECT, within_limit(reason.as_bytes())?.to_vec()),
+            Self::Reject(reason) => (REJECT, within(MAX_DATA, reason.as_bytes())?.to_vec()),
         };
         let length = (body.len() as u16).to_be_bytes();
         Ok([&MAGIC[..], &[VERSION, kind], &length, &body].concat())
@@ -84,7 +91,7 @@ impl Frame {
         };
         let length = usize::from(u16::from_be_bytes([high, low]));
         let longest = match kind {
-            REQUEST | ACCEPT => 1 + usize::from(u8::MAX) + MAX_DATA,
+            REQUEST | ACCEPT => 2 + MAX_ENDPOINT + 1 + Terms::BYTES + MAX_DATA,
             READY => 0,
             REJECT => MAX_DATA,
             _ => return Err(malformed(format!("there is no frame of kind {kind}"))),
@@ -107,34 +114,66 @@ impl Frame {
 }
 
 impl Greeting {
+    pub(super) fn new(endpoint: Vec<u8>, own: &Introduction) -> Self {
+        Self {
+            endpoint,
+            terms: own.terms,
+            data: own.data.clone(),
+        }
+    }
+
+    pub(super) fn into_parts(self) -> (Vec<u8>, Introduction) {
+        let Self { terms, data, .. } = self;
+        (self.endpoint, Introduction { data, terms })
+    }
+
     fn encode(&self) -> Result<Vec<u8>> {
-        let length = u8::try_from(self.endpoint.len())
-            .map_err(|_| Error::invalid("encode a greeting", "its endpoint is too long"))?;
-        Ok([&[length], &self.endpoint[..], within_limit(&self.data)?].concat())
+        if self.endpoint.len() > MAX_ENDPOINT {
+            return Err(Error::invalid(
+                "encode a greeting",
+                "its endpoint is too long",
+            ));
+        }
+        let length = (self.endpoint.len() as u16).to_be_bytes();
+        let terms = self.terms.as_ref().map_or(&[][..], |terms| &terms.0);
+        let data = within(MAX_DATA, &self.data)?;
+        Ok([
+            &length,
+            &self.endpoint[..],
+            &[terms.len() as u8],
+            terms,
+            data,
+        ]
+        .concat())
     }
 
     fn decode(body: &[u8]) -> Result<Self> {
-        let (endpoint, data) = body
+        let (endpoint, rest) = body
+            .split_first_chunk()
+            .and_then(|(&length, rest)| rest.split_at_checked(u16::from_be_bytes(length).into()))
+            .ok_or_else(|| malformed("a frame ends within its endpoint"))?;
+        if endpoint.len() > MAX_ENDPOINT {
+            return Err(malformed(format!(
+                "an endpoint has at most {MAX_ENDPOINT} bytes"
+            )));
+        }
+        let (terms, data) = rest
             .split_first()
             .and_then(|(&length, rest)| rest.split_at_checked(length.into()))
-            .ok_or_else(|| malformed("a frame ends within its endpoint"))?;
+            .ok_or_else(|| malformed("a frame ends within its terms"))?;
+        let terms = match terms.try_into() {
+            Ok(terms) => Some(Terms(terms)),
+            Err(_) if terms.is_empty() => None,
+            Err(_) => return Err(malformed(format!("terms have {} bytes", Terms::BYTES))),
+        };
         Ok(Self {
             endpoint: endpoint.to_vec(),
-            data: within_limit(data)?.to_vec(),
+            terms,
+            data: within(MAX_DATA, data)?.to_vec(),
         })
     }
 }
 
-pub(crate) fn within_limit(data: &[u8]) -> Result<&[u8]> {
-    match data.len() {
-        ..=MAX_DATA => Ok(data),
-        length => Err(Error::DataTooLong {
-            length,
-            limit: MAX_DATA,
-        }),
-    }
-}
-
-pub(super) fn malformed(reason: impl Into<String>) -> Error {
-    Error::malformed("the connection exchange", reason)
+pub(in crate::connect) fn malformed(reason: impl Into<String>) -> Error {
+    Error::malformed("the handshake", reason)
 }

@@ -4,36 +4,50 @@ use std::net::SocketAddr;
 
 use rdma_sys::Errno;
 use rdma_sys::abi::qp_state;
-use rdma_sys::cm::{Id, device_name};
+use rdma_sys::cm::Id;
 
+use super::Options;
 use crate::device::Device;
 use crate::device::address::{Gid, LocalAddress, Origin};
 use crate::types::error::{Error, Result};
+use crate::types::last_failure;
 use crate::types::mtu::PathMtu;
 
 const USE: &str = "use the queue pair for this connection";
 
 #[derive(Debug)]
-pub(super) struct Route {
-    pub device: String,
+pub(crate) struct Route {
+    pub device_name: String,
     pub port: u8,
+    pub local: SocketAddr,
     pub peer: SocketAddr,
     source: Gid,
     p_key_index: u16,
+    /// The one that the options name.
+    chosen: Option<Device>,
 }
 
 impl Route {
     /// `EINVAL` means that the peer or the device has gone.
-    pub fn of(id: &Id) -> Result<Self, Errno> {
+    pub(super) fn of(id: &Id, options: &Options) -> Result<Self, Errno> {
         let p_key_index = id.attributes(qp_state::INIT)?.pkey_index;
         let found = id.route()?;
         Ok(Self {
-            device: device_name(found.ibdev_index)?,
+            device_name: id.device_name(found.ibdev_index)?,
             port: found.port_num,
+            local: found.src_addr.into(),
             peer: found.dst_addr.into(),
             source: Gid::from_bytes(found.ib_route[0].sgid),
             p_key_index,
+            chosen: options.device.clone(),
         })
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        match &self.chosen {
+            Some(device) => Ok(device.clone()),
+            None => Device::open(&self.device_name).inspect_err(last_failure::record),
+        }
     }
 
     pub fn local_address(&self, device: &Device) -> Result<LocalAddress> {
@@ -42,17 +56,32 @@ impl Route {
         local.with_p_key_index(self.p_key_index)
     }
 
+    pub(super) fn check_chosen_device(&self, operation: &'static str) -> Result<()> {
+        match self.chosen.as_ref().map(Device::name) {
+            Some(chosen) if chosen != self.device_name => {
+                let reason = format!(
+                    "{} is reached by {}, and the options name {chosen} (use an address of that \
+                     device's interface, or give one as the `source`)",
+                    self.peer.ip(),
+                    self.device_name
+                );
+                Err(Error::invalid(operation, reason))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check_device(&self, device: &Device) -> Result<()> {
-        let (own, routed) = (device.name(), &self.device);
+        let (own, routed) = (device.name(), &self.device_name);
         let reason = if device.info().is_software() {
             format!(
                 "it is on the software device {own}, which the kernel's connection manager cannot \
-                 reach (connect it with `rdma::net`)"
+                 reach (connect it with `rdma::net`; on a `Fabric`, name it in `cm::Options`)"
             )
         } else if own != routed {
             format!(
                 "it is on {own}, and {} is reached by {routed} (make it on the device that \
-                 `device_name` gives)",
+                 `device` gives)",
                 self.peer.ip()
             )
         } else {
@@ -62,7 +91,7 @@ impl Route {
     }
 
     /// For a queue pair that the user may have bound.
-    pub fn check(&self, origin: &Origin) -> Result<()> {
+    pub(super) fn check(&self, origin: &Origin) -> Result<()> {
         self.check_device(origin.port.device())?;
         let (what, own, routed) = if origin.port.number() != self.port {
             ("port", origin.port.number().into(), self.port.into())
@@ -110,7 +139,9 @@ mod tests {
     fn a_software_device_is_refused_by_name_and_pointed_to_net() {
         let device = software_device();
         let route = Route {
-            device: device.name().to_owned(),
+            device_name: device.name().to_owned(),
+            chosen: None,
+            local: ([192, 0, 2, 2], 7).into(),
             port: 1,
             peer: ([192, 0, 2, 1], 7).into(),
             source: Gid::from_bytes([0; 16]),

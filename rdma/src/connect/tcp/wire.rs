@@ -1,55 +1,44 @@
 //! Frames on a TCP stream that never blocks.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
-use std::time::Duration;
-
-use socket2::{SockRef, TcpKeepalive};
 
 use super::MAX_DATA;
 use super::frame::{Decoded, Frame};
+use crate::connect::ESTABLISH;
+use crate::lifeline::Stream;
 use crate::types::error::{Error, Result};
 
-pub(crate) const EXCHANGE: &str = "exchange endpoints with the peer";
-
-/// A machine that has vanished sends no FIN, so the kernel asks after it.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(10))
-    .with_interval(Duration::from_secs(5))
-    .with_retries(3);
-
 #[derive(Debug)]
-pub(crate) struct Wire {
-    pub stream: Arc<TcpStream>,
+pub(super) struct Wire {
+    pub stream: Arc<Stream>,
+    pub local: SocketAddr,
     pub peer: SocketAddr,
     /// The start of the next frame, and never more.
     received: Vec<u8>,
 }
 
 impl Wire {
-    pub fn new(stream: TcpStream, peer: SocketAddr) -> Result<Self> {
-        stream
-            .set_nonblocking(true)
-            .and_then(|()| stream.set_nodelay(true))
-            .and_then(|()| SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE))
-            .map_err(explain)?;
+    pub fn new(socket: TcpStream, peer: SocketAddr) -> Result<Self> {
         Ok(Self {
-            stream: Arc::new(stream),
+            local: socket.local_addr().map_err(explain)?,
+            stream: Arc::new(Stream::new(socket).map_err(explain)?),
             peer,
             received: Vec::new(),
         })
     }
 
-    /// All that an end ever sends fits in the smallest socket buffer, so this has no need to wait.
     pub fn send(&self, frame: &Frame) -> Result<()> {
-        (&*self.stream).write_all(&frame.encode()?).map_err(explain)
+        self.stream.write(&frame.encode()?).map_err(explain)
     }
 
     /// Tells the peer why it gets no connection, if it is still there to hear.
-    pub fn give_up(&self, mut reason: String) {
-        reason.truncate(reason.floor_char_boundary(MAX_DATA));
-        let _ = self.send(&Frame::Reject(reason));
+    pub fn give_up(&self, reason: &str) {
+        if !self.stream.is_inherited() {
+            let reason = &reason[..reason.floor_char_boundary(MAX_DATA)];
+            let _ = self.send(&Frame::Reject(reason.to_owned()));
+        }
     }
 
     /// The next frame, if all of it has arrived.
@@ -63,7 +52,7 @@ impl Wire {
                 }
             };
             let mut more = vec![0; needed];
-            match (&*self.stream).read(&mut more) {
+            match self.stream.read(&mut more) {
                 Ok(0) => return Err(explain(ErrorKind::UnexpectedEof.into())),
                 Ok(count) => self.received.extend(&more[..count]),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
@@ -74,12 +63,16 @@ impl Wire {
 }
 
 fn explain(error: io::Error) -> Error {
+    let operation = ESTABLISH;
     match error.kind() {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
-            Error::Disconnected {
-                operation: EXCHANGE,
+            Error::Disconnected { operation }
+        }
+        ErrorKind::TimedOut | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => {
+            Error::Unreachable {
+                reason: format!("its machine has stopped answering on TCP: {error}"),
             }
         }
-        _ => Error::system(EXCHANGE, error),
+        _ => Error::system(operation, error),
     }
 }

@@ -1,0 +1,163 @@
+//! The messages of one handshake.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdma_sys::Errno;
+use rdma_sys::abi::qp_state;
+use rdma_sys::cm::{Event, Greeting, Id, REJECT_DATA, REPLY_DATA, REQUEST_DATA};
+
+use super::errors::{no_path, overtaken, refused, rejected};
+use super::route::check_mtu;
+use super::{Options, Route, trailer};
+use crate::connect::exchange::{self, Heard};
+use crate::connect::{ESTABLISH, Handshake, Introduction, within};
+use crate::lifeline::Carrier;
+use crate::types::error::{Error, Result};
+use crate::verbs::qp::{Core, Retries};
+
+#[derive(Debug)]
+pub(in crate::connect) struct Exchange {
+    pub route: Route,
+    id: Arc<Id>,
+    /// The peer's: a server has it from the start, and a client once the answer has come.
+    greeting: Option<Greeting>,
+    options: Options,
+}
+
+impl Exchange {
+    /// A server has the client's `request`.
+    pub(super) fn start(
+        id: Arc<Id>,
+        route: Route,
+        request: Option<Greeting>,
+        options: &Options,
+    ) -> Handshake {
+        let client = request.as_ref();
+        let client = client.map(|request| options.read(request.data.clone()));
+        let exchange = Self {
+            route,
+            id,
+            greeting: request,
+            options: options.clone(),
+        };
+        Handshake::new(exchange::Exchange::Cm(exchange), client, options.timeout)
+    }
+
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.route.peer
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.route.local
+    }
+
+    pub fn carrier(&self) -> Carrier {
+        Carrier::Cm(self.id.clone())
+    }
+
+    pub fn prepare(&self, qp: &Core, own: &mut Introduction) -> Result<()> {
+        own.terms = own.terms.filter(|_| !self.options.foreign_peer);
+        let room = self.greeting.as_ref().map_or(REQUEST_DATA, |_| REPLY_DATA);
+        trailer::encode(own, room)?;
+        self.route.check(&qp.link(ESTABLISH)?.origin)
+    }
+
+    /// This waits for the queue pair, because the path depends on its traffic class.
+    pub fn find_path(&self, qp: &Core) -> Result<()> {
+        let traffic_class = qp.link(ESTABLISH)?.origin.traffic_class;
+        let set = match traffic_class {
+            0 => Ok(()),
+            _ => self.id.set_traffic_class(traffic_class),
+        };
+        set.and_then(|()| self.id.resolve_route(kernel_timeout(self.options.timeout)))
+            .map_err(|errno| no_path(self.route.peer, errno))
+    }
+
+    pub fn request(&self, qp: &Core, own: &Introduction, retries: Retries) -> Result<()> {
+        let failed = |errno| no_path(self.route.peer, errno);
+        let mtu = self.id.route().map_err(failed)?.ib_route[0].mtu;
+        check_mtu(&qp.link(ESTABLISH)?.origin, mtu)?;
+        let data = trailer::encode(own, REQUEST_DATA)?;
+        let offer = qp.offer(None, retries, &data);
+        self.id.connect(&offer).map_err(failed)
+    }
+
+    /// On InfiniBand and RoCE the manager gives the attributes, and this end makes the transitions.
+    pub fn join(&mut self, qp: &mut Core, retries: Retries) -> Result<()> {
+        let greeting = self.greeting.as_ref().expect("the peer has been heard");
+        let attributes = |state| {
+            let attributes = self.id.attributes(state);
+            attributes.map_err(|errno| overtaken(ESTABLISH, errno))
+        };
+        let (receive, send) = (attributes(qp_state::RTR)?, attributes(qp_state::RTS)?);
+        let mtu = check_mtu(&qp.link(ESTABLISH)?.origin, receive.path_mtu)?;
+        qp.follow(&[receive, send], mtu, greeting, retries)
+    }
+
+    pub fn accept(&self, qp: &Core, own: &Introduction, retries: Retries) -> Result<()> {
+        let data = trailer::encode(own, REPLY_DATA)?;
+        let offer = qp.offer(self.greeting.as_ref(), retries, &data);
+        let sent = self.id.accept(&offer);
+        sent.map_err(|errno| overtaken(ESTABLISH, errno))
+    }
+
+    pub fn confirm(&self) -> Result<()> {
+        let sent = self.id.confirm();
+        sent.map_err(|errno| overtaken(ESTABLISH, errno))
+    }
+
+    pub fn receive(&mut self) -> Result<Option<Heard>> {
+        let (operation, peer) = (ESTABLISH, self.route.peer);
+        while let Some(event) = self.id.event().map_err(|errno| refused(operation, errno))? {
+            return Ok(Some(match event {
+                Event::Resolved => Heard::Path,
+                Event::Response(greeting) => {
+                    let answer = self.options.read(greeting.data.clone());
+                    self.greeting = Some(greeting);
+                    Heard::Answer(answer)
+                }
+                Event::Established => Heard::Confirmation,
+                Event::Disconnected => Heard::Disconnection,
+                Event::Failed(Errno::ETIMEDOUT) => Heard::Timeout,
+                // A failed query of the subnet manager gives `EIO` too.
+                Event::Failed(Errno::EIO) => return Err(no_path(peer, Errno::EINVAL)),
+                Event::Failed(errno) => return Err(no_path(peer, errno)),
+                Event::Rejected { reason, data } => {
+                    return Err(rejected(operation, peer, reason, data));
+                }
+                Event::DeviceRemoved => return Err(Error::DeviceGone { operation }),
+                Event::Request { .. } | Event::AddressChanged | Event::Other => continue,
+            }));
+        }
+        Ok(None)
+    }
+
+    pub fn reject(&self, reason: &[u8]) -> Result<()> {
+        let sent = self.id.reject(within(REJECT_DATA, reason)?);
+        sent.map_err(|errno| overtaken("reject the client", errno))
+    }
+
+    /// If the peer has not been heard from, the identifier's drop withdraws the request.
+    pub fn give_up(&self, reason: &str) {
+        if self.greeting.is_some() {
+            // The remedy is for this end's user, and would not fit.
+            let words = reason.split(" (").next().unwrap_or_default();
+            let _ = self.reject(&words.as_bytes()[..words.floor_char_boundary(REJECT_DATA)]);
+        }
+    }
+}
+
+impl AsFd for Exchange {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.id.as_fd()
+    }
+}
+
+/// In milliseconds, and a little longer than `timeout`, so that the caller's own runs out first.
+pub(super) fn kernel_timeout(timeout: Duration) -> u32 {
+    let millis = timeout.saturating_add(Duration::from_secs(1)).as_millis();
+    millis.min(i32::MAX as u128) as u32
+}

@@ -1,0 +1,88 @@
+//! The TCP stream of a connection.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+
+use super::Liveness;
+
+/// The only frame that follows a handshake. It has the form of the handshake's own.
+const GOODBYE: &[u8; 8] = b"TRDM\x02\x05\0\0";
+
+/// A machine that has vanished sends no FIN, so the kernel probes it.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(10))
+    .with_interval(Duration::from_secs(5))
+    .with_retries(3);
+/// What those probes come to. It also bounds the wait for the last frame's acknowledgement, during
+/// which the kernel sends no probes.
+const LONGEST_SILENCE: Duration = Duration::from_secs(25);
+
+/// It never blocks.
+#[derive(Debug)]
+pub(crate) struct Stream {
+    socket: Arc<TcpStream>,
+    process: u32,
+}
+
+impl Stream {
+    pub fn new(socket: TcpStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+        SockRef::from(&socket).set_tcp_user_timeout(Some(LONGEST_SILENCE))?;
+        Ok(Self {
+            socket: Arc::new(socket),
+            process: std::process::id(),
+        })
+    }
+
+    pub fn read(&self, into: &mut [u8]) -> io::Result<usize> {
+        (&*self.socket).read(into)
+    }
+
+    /// All that an end ever sends fits in the smallest socket buffer, so this has no need to wait.
+    pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        (&*self.socket).write_all(bytes)
+    }
+
+    /// A forked child shares the socket, and its drops must not speak for its parent.
+    pub fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// It takes nothing from the stream, which so stays readable.
+    pub(super) fn liveness(&self) -> Liveness {
+        let mut bytes = [0; GOODBYE.len()];
+        match self.socket.peek(&mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Liveness::Here,
+            peeked => Liveness::PeerGone {
+                graceful: peeked.is_ok_and(|count| bytes[..count] == *GOODBYE),
+            },
+        }
+    }
+
+    pub(super) fn say_goodbye(&self) {
+        if !self.is_inherited() {
+            // It fails only if the peer has already gone.
+            let _ = self.write(GOODBYE);
+        }
+    }
+
+    pub(super) fn hang_up(&self) {
+        if !self.is_inherited() {
+            // It fails only if the peer has already gone.
+            let _ = self.socket.shutdown(Shutdown::Write);
+        }
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
