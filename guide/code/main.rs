@@ -1,9 +1,9 @@
 //! Runs the code of one of the guide's chapters. The pages include that code by its anchors.
-#![forbid(unsafe_code)]
 
 mod asynchronous;
 mod completions;
 mod connection_manager;
+mod cuda;
 mod datagrams;
 mod devices;
 mod first_connection;
@@ -11,6 +11,7 @@ mod going_fast;
 mod host;
 mod memory;
 mod one_sided;
+mod own_memory;
 mod recovery;
 mod srq;
 mod states;
@@ -55,6 +56,7 @@ enum Chapter {
     Async,
     AsyncSolution,
     GoingFast,
+    OwnMemory,
     Testing,
     TestingSolution,
     ConnectionManager,
@@ -78,6 +80,7 @@ fn main() -> ExitCode {
         Chapter::Async => asynchronous::run,
         Chapter::AsyncSolution => asynchronous::solution,
         Chapter::GoingFast => going_fast::run,
+        Chapter::OwnMemory => own_memory::run,
         Chapter::Testing => testing::run,
         Chapter::TestingSolution => testing::solution,
         Chapter::ConnectionManager => connection_manager::run,

@@ -47,7 +47,7 @@ pub use host::{Interface, interface, memlock_limit};
 pub use kernel::{Kernel, Mapping};
 pub use node::{DeviceNode, OpenError};
 pub use object::{Object, ObjectKind};
-pub use pages::{Pages, huge_page_size, page_size};
+pub use pages::{FileAccess, Pages, huge_page_size, page_size};
 pub use request::Request;
 pub use verbs::{Keys, Verbs};
 pub use wait::{wait, wait_readable};

@@ -43,6 +43,7 @@
 //! |---|---|
 //! | open a device and choose an address | [`Device`], [`Port`], [`LocalAddress`] |
 //! | register memory | [`ProtectionDomain`], [`Buffer`], [`Pool`], [`Registrar`] |
+//! | use memory that something else owns | [`ReadOnlyMemory`], [`DeviceMemory`], [`raw`] |
 //! | let peers reach memory | [`Exposed`], [`SharedBuffer`], [`RemoteSlice`] |
 //! | connect by socket address | [`net`]; [`cm`] for peers that use rdma_cm; `tokio`, with that feature |
 //! | connect by hand | [`QueuePair`], [`state`], [`transport`], [`mtu`], [`Endpoint`] |
@@ -94,7 +95,8 @@ pub use device::{
 pub use memory::domain::ProtectionDomain;
 pub use memory::{
     Attachable, Attached, AttachedRange, Buffer, Buffers, BuffersIntoIter, DeviceMemory, Exposed,
-    HugePages, Owner, Pool, Registrar, RemoteSlice, SharedBuffer, Writable, raw,
+    HugePages, Owner, Pool, ReadOnlyMemory, ReadOnlySource, Registrar, RemoteSlice, SharedBuffer,
+    Writable, raw,
 };
 pub use types::error::{Error, ErrorKind, Refused, Result};
 pub use types::{mtu, rights, state, transport};

@@ -30,7 +30,16 @@ pub fn huge_page_size() -> Result<usize, Errno> {
     kibibytes.map(|size| size * 1024).ok_or(Errno::EOPNOTSUPP)
 }
 
-/// Readable, writable, page-aligned memory. It hands out only a pointer, never a reference.
+/// How a file is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileAccess {
+    ReadWrite,
+    Read,
+    /// Read-only and private, so that the kernel may copy the pages.
+    ReadCopy,
+}
+
+/// Page-aligned memory. It hands out only a pointer, never a reference.
 #[derive(Debug)]
 pub struct Pages {
     start: NonNull<u8>,
@@ -67,15 +76,23 @@ impl Pages {
         Ok(Self { start, length })
     }
 
-    /// A shared view of part of a file, or of a device.
+    /// A shared, writable view of part of a file, or of a device.
     pub fn of_file(file: BorrowedFd<'_>, offset: u64, length: usize) -> Result<Self, Errno> {
-        let start = map(
-            length,
-            READ_WRITE,
-            libc::MAP_SHARED,
-            file.as_raw_fd(),
-            offset,
-        )?;
+        Self::of_file_with(file, offset, length, FileAccess::ReadWrite)
+    }
+
+    pub fn of_file_with(
+        file: BorrowedFd<'_>,
+        offset: u64,
+        length: usize,
+        access: FileAccess,
+    ) -> Result<Self, Errno> {
+        let (protection, flags) = match access {
+            FileAccess::ReadWrite => (READ_WRITE, libc::MAP_SHARED),
+            FileAccess::Read => (libc::PROT_READ, libc::MAP_SHARED),
+            FileAccess::ReadCopy => (libc::PROT_READ, libc::MAP_PRIVATE),
+        };
+        let start = map(length, protection, flags, file.as_raw_fd(), offset)?;
         Ok(Self { start, length })
     }
 

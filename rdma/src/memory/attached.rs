@@ -15,8 +15,8 @@ use crate::types::error::{Result, check_bounds};
 use crate::types::util::Sealed;
 
 /// Memory that can be [attached](crate::QueuePair::attach) to a queue pair:
-/// [`SharedBuffer`](crate::SharedBuffer), [`Exposed`](crate::Exposed) and
-/// [`DeviceMemory`](crate::DeviceMemory).
+/// [`SharedBuffer`](crate::SharedBuffer), [`Exposed`](crate::Exposed),
+/// [`ReadOnlyMemory`](crate::ReadOnlyMemory) and [`DeviceMemory`](crate::DeviceMemory).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be attached to a queue pair",
     note = "post a `Buffer` by value, or turn it into a region with `share` or `expose`"

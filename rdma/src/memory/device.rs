@@ -1,4 +1,4 @@
-//! Memory on another device, such as a GPU.
+//! Memory that the library leads devices to, and never the CPU.
 
 use std::any::Any;
 use std::fmt;
@@ -7,19 +7,25 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use super::attached::Region;
-use super::keys::{Keys, not_registered_there};
+use super::keys::{Keys, not_registered_there, still_attached};
 use super::{Attachable, Registrar, RemoteSlice, Writable};
 use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
-use crate::types::error::{Error, Result, check_bounds};
+use crate::types::error::{Error, Refused, Result, check_bounds};
 use crate::types::rights::{Remote, Rights};
 use crate::types::util::Sealed;
 
-/// Part of a dma-buf, such as GPU memory. The CPU has no view of it: requests name
-/// [attached](crate::QueuePair::attach) ranges, and peers use its [`remote`](Self::remote) slice.
+/// Memory that belongs to something else: part of a [dma-buf](Registrar::dma_buf), or a
+/// [foreign range](crate::raw::register_foreign) of host memory, shared memory or a GPU's.
 ///
-/// Its keys last until it is dropped and detached everywhere. Soft-RoCE has no dma-buf support, so
-/// this has been checked on the software NIC alone.
+/// The library has no view of it, and never copies to or from it. Requests name
+/// [attached](crate::QueuePair::attach) ranges, and peers use its [`remote`](Self::remote) slice,
+/// all through one registration. Its keys last until it is dropped and detached everywhere.
+///
+/// On mlx5, an RC or UC receive into it needs [`InlineScatter::Off`](crate::InlineScatter::Off), and
+/// is refused without; on hns it is always refused. READs and peers' WRITEs need nothing.
+///
+/// No GPU has run this, and only the software NIC has run a dma-buf.
 ///
 /// ```no_run
 /// # fn exported_by_the_gpu_driver() -> std::os::fd::OwnedFd { unimplemented!() }
@@ -49,12 +55,7 @@ impl Registrar {
         _rights: R,
     ) -> Result<DeviceMemory<R>> {
         let operation = "register a dma-buf";
-        if self.secret {
-            return Err(Error::invalid(
-                operation,
-                "the CPU cannot wipe device memory, so it cannot be `secret`",
-            ));
-        }
+        self.check_untouched(operation)?;
         check_bounds(offset, length as u64, u64::MAX)?;
         let what = self.describe(offset, length, R::GRANTED.access())?;
         let (keys, result) = Keys::register(&self.domains, what, |driver, spec| {
@@ -72,15 +73,27 @@ impl Registrar {
             }
             other => other,
         })?;
-        Ok(DeviceMemory {
-            keys: Arc::new(keys),
-            length,
-            rights: PhantomData,
-        })
+        Ok(DeviceMemory::new(keys, length))
     }
 }
 
 impl<R: Rights> DeviceMemory<R> {
+    pub(super) fn new(keys: Keys, length: usize) -> Self {
+        Self {
+            keys: Arc::new(keys),
+            length,
+            rights: PhantomData,
+        }
+    }
+
+    /// Another handle to the same registration.
+    pub(super) fn share(&self) -> Self {
+        Self {
+            keys: self.keys.clone(),
+            ..*self
+        }
+    }
+
     /// How many bytes it covers.
     #[expect(clippy::len_without_is_empty, reason = "a registration is never empty")]
     pub fn len(&self) -> usize {
@@ -94,7 +107,7 @@ impl<R: Rights> DeviceMemory<R> {
     {
         self.keys
             .remote(None, self.length)
-            .expect("it has a key in each domain")
+            .expect("the first key is withdrawn last")
     }
 
     /// What to give a peer of `domain`.
@@ -108,6 +121,17 @@ impl<R: Rights> DeviceMemory<R> {
         self.keys
             .remote(Some(domain), self.length)
             .ok_or_else(not_registered_there)
+    }
+
+    /// Withdraws the keys now. After `Ok`, no device or peer can reach the memory, and a foreign
+    /// range's keeper has been dropped.
+    ///
+    /// # Errors
+    /// It is still attached to a queue, or the kernel refused.
+    pub fn revoke(mut self) -> Result<(), Refused<Self>> {
+        let keys = Arc::get_mut(&mut self.keys).ok_or_else(|| still_attached("revoke the memory"));
+        keys.and_then(Keys::withdraw)
+            .map_err(|error| Refused::new(error, self))
     }
 }
 

@@ -189,3 +189,8 @@ pub(super) fn not_registered_there() -> Error {
     let reason = "the memory is not registered in that protection domain (add it with `also_in`)";
     Error::invalid("describe memory to a peer", reason)
 }
+
+pub(super) fn still_attached(operation: &'static str) -> Error {
+    let reason = "a queue has it attached (poll its requests, then `detach` it)";
+    Error::InUse { operation, reason }
+}

@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::keys::{Keys, Registration, not_registered_there};
+use super::keys::{Keys, Registration, not_registered_there, still_attached};
 use super::{Buffer, RemoteSlice};
 use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
@@ -98,8 +98,7 @@ impl Lease {
     pub fn end(&mut self, operation: &'static str) -> Result<Buffer> {
         // Only `attach_in` adds references, and it needs this lease.
         if Arc::strong_count(self.buffer()) > 1 {
-            let reason = "a queue pair has it attached (poll its requests, then `detach` it)";
-            return Err(Error::InUse { operation, reason });
+            return Err(still_attached(operation));
         }
         self.keys.withdraw()?;
         Ok(self

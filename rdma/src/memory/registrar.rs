@@ -191,6 +191,16 @@ impl Registrar {
         adopted.map_err(|(error, storage)| Refused::new(error, O::from_storage(storage, length)))
     }
 
+    /// Refuses choices that need the CPU to write the memory.
+    pub(super) fn check_untouched(&self, operation: &'static str) -> Result<()> {
+        if self.secret {
+            let reason =
+                "the library never writes such memory, so it cannot wipe it (leave out `secret`)";
+            return Err(Error::invalid(operation, reason));
+        }
+        Ok(())
+    }
+
     /// The registration of `length` bytes at `start`, with these choices.
     pub(super) fn describe(
         &self,

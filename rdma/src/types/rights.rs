@@ -25,6 +25,16 @@ impl Remote for WriteOnly {}
 impl Remote for ReadWrite {}
 impl Remote for ReadWriteAtomic {}
 
+/// Rights that let no peer change the memory: [`LocalOnly`] and [`ReadOnly`].
+#[diagnostic::on_unimplemented(
+    message = "a read-only source cannot be exposed with `{Self}` rights",
+    note = "others may hold `&[u8]` views of it; use `ReadOnly` or `LocalOnly`, or copy it into a `Buffer` and `expose` that"
+)]
+pub trait NeverWrites: Rights {}
+
+impl NeverWrites for LocalOnly {}
+impl NeverWrites for ReadOnly {}
+
 /// Rights that allow READ.
 #[diagnostic::on_unimplemented(
     message = "a remote slice with `{Self}` rights cannot be the source of a READ",

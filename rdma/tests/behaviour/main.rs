@@ -31,10 +31,12 @@ mod allocation;
 mod connecting;
 mod datagrams;
 mod failures;
+mod foreign;
 mod limits;
 mod memory;
 mod messages;
 mod one_sided;
+mod read_only;
 mod shared_receives;
 mod signalling;
 mod stale;
@@ -46,10 +48,12 @@ const SUITE: &[&[Test]] = &[
     connecting::TESTS,
     datagrams::TESTS,
     failures::TESTS,
+    foreign::TESTS,
     limits::TESTS,
     memory::TESTS,
     messages::TESTS,
     one_sided::TESTS,
+    read_only::TESTS,
     shared_receives::TESTS,
     signalling::TESTS,
     stale::TESTS,

@@ -185,6 +185,37 @@ tests!(
         assert_eq!(reused[..], [0; 8]);
     }
 
+    fn one_exposed_region_serves_many_transfers_beside_raw_views(mut a: Host, mut b: Host) {
+        let (mut peer, mut owner) = connect::<Rc>(&a, &b, 4);
+        let region = b.buffer(400).expose(ReadWrite).unwrap();
+        let (attached, remote) = (owner.attach(&region).unwrap(), region.remote());
+        // SAFETY: nothing else uses these two parts while the slices live.
+        let (kept, filled) = unsafe {
+            let part = |offset| raw::view_range_mut(&region, offset, 100).unwrap();
+            (part(0), part(100))
+        };
+        filled.copy_from_slice(&pattern(1, 100));
+        owner
+            .post_recv(attached.range(200, 100).unwrap(), 1)
+            .unwrap();
+        let part = |offset| remote.slice(offset, 100).unwrap();
+        peer.post(WriteRequest::new(a.filled(3, 100), part(300)))
+            .unwrap();
+        peer.post(SendRequest::new(a.filled(2, 100))).unwrap();
+        kept.copy_from_slice(&pattern(0, 100));
+        b.success(1);
+        a.sorted(2);
+        peer.post(ReadRequest::new(a.buffer(100), part(100)))
+            .unwrap();
+        assert_eq!(a.bytes(0), pattern(1, 100));
+        // SAFETY: every transfer has completed.
+        let view = |offset| unsafe { raw::view_range(&region, offset, 100) };
+        for index in 0..4 {
+            assert_eq!(view(index * 100).unwrap(), pattern(index as u64, 100));
+        }
+        assert_says(view(301).unwrap_err(), &["100 bytes at offset 301"]);
+    }
+
     fn a_mapped_file_is_written_by_a_peer(mut a: Host, b: Host) {
         let (mut writer, _owner) = connect::<Rc>(&a, &b, 2);
         let file = memory_file(&[0; 100]);

@@ -116,7 +116,7 @@ pub enum PostErrorKind {
     ForeignDestination,
     /// The device may leave small payloads for the CPU to copy, and the CPU cannot reach the memory.
     #[error(
-        "the CPU cannot copy small payloads into device memory (create the queue pair with `InlineScatter::Off`)"
+        "the CPU cannot copy small payloads into device memory (create the queue pair with `InlineScatter::Off`; hns cannot turn this off, so there use WRITE or READ)"
     )]
     ScatterIntoDeviceMemory,
     /// A state-erased queue pair is not in a state that takes the request.

@@ -134,7 +134,8 @@ pub(crate) const MAX_FINITE_RETRIES: u8 = 6;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum InlineScatter {
-    /// None. Needed to receive into [`DeviceMemory`](crate::DeviceMemory).
+    /// None. Needed to receive into [`DeviceMemory`](crate::DeviceMemory). hns has no such switch
+    /// for RC.
     Off,
     /// Those of receives on a connection.
     #[default]

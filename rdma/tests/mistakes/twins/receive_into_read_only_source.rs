@@ -1,0 +1,12 @@
+use rdma::{rights::LocalOnly, state::Rts, transport::Rc, *};
+
+pub fn example(
+    qp: &mut QueuePair<Rc, Rts>,
+    source: ReadOnlyMemory<LocalOnly>,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let region = qp.attach(&source)?;
+    qp.post(SendRequest::new(region.all()))?;
+    Ok(())
+}
+
+fn main() {}
