@@ -54,7 +54,10 @@ struct StandIn(Pages);
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        PAGES.lock().unwrap().remove(&(self.0.address() as usize));
+        let start = self.0.address() as usize;
+        PAGES.lock().unwrap().remove(&start);
+        // The pages will be used again.
+        protect(start, self.0.len(), libc::PROT_READ | libc::PROT_WRITE);
     }
 }
 
