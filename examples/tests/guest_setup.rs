@@ -125,3 +125,28 @@ fn each_step_of_bringing_a_port_up_is_asked_for() {
     let flags = "--loopback -e -n 2 --timeout 60";
     run_after(only_rxe0, "", "rc_pingpong", flags).succeeded(&["192.0.2.1"]);
 }
+
+#[test]
+fn near_the_descriptor_limit_the_list_is_an_error_and_not_empty() {
+    let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
+    run("prlimit --nofile=4 @devinfo -l").failed(&["ulimit -n"]);
+}
+
+#[test]
+fn in_exclusive_mode_a_namespace_lists_only_its_own_devices() {
+    let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
+    // The kernel refuses while any namespace that an earlier test deleted is still going away.
+    let set = |mode| {
+        let mut command = std::process::Command::new("rdma");
+        command.args(["system", "set", "netns", mode]);
+        eventually("the mode to change", || {
+            command.output().unwrap().status.success().then_some(())
+        });
+    };
+    set("exclusive");
+    run("ip netns add alone").succeeded(&[]);
+    let listed = run("ip netns exec alone @devinfo -l");
+    run("ip netns delete alone").succeeded(&[]);
+    set("shared");
+    listed.succeeded(&["0 HCA"]);
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rdma_sys::{DeviceInfo, DriverKind, Kernel};
+use rdma_sys::{DeviceInfo, DriverKind, Errno, Kernel};
 
 use crate::{Error, Uverbs};
 
@@ -19,7 +19,12 @@ pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Uverbs, Error> 
             )));
         }
     };
-    let family = open(kernel.clone(), info)?;
+    let family = open(kernel.clone(), info).map_err(|error| match error {
+        Error::Kernel(Errno::ENOTTY | Errno::EPROTONOSUPPORT) => {
+            Error::KernelTooOld("lacks the ioctl interface for RDMA".to_owned())
+        }
+        other => other,
+    })?;
     Ok(Uverbs { family, kernel })
 }
 

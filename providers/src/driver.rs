@@ -36,6 +36,11 @@ pub enum Error {
     /// The device lacks a feature. The text names both, and the remedy if there is one.
     #[error("{0}")]
     Unsupported(String),
+    /// The kernel lacks something that our own drivers need. The text says what.
+    #[error(
+        "this kernel {0} (the built-in drivers need Linux 5.10 or later, and 5.11 on hns and rxe)"
+    )]
+    KernelTooOld(String),
     /// The kernel's answer breaks the ABI.
     #[error("the kernel driver gave an unexpected answer: {0}")]
     Unexpected(String),
@@ -56,6 +61,16 @@ pub trait Driver: Send + Sync {
 
     /// How many bytes may be pinned, for explaining a refusal.
     fn locked_memory_limit(&self) -> Option<u64>;
+
+    /// That limit, if it is why pinning `bytes` was refused.
+    fn limit_passed_by(&self, bytes: usize) -> Option<u64> {
+        rdma_sys::limit_passed_by(bytes)
+    }
+
+    /// A port's counters, for a device that keeps them itself and not in sysfs.
+    fn own_counters(&self, _port: u8) -> Option<Vec<(String, u64)>> {
+        None
+    }
 
     /// Ports count from 1.
     fn query_port(&self, port: u8) -> Result<abi::QueryPortRespEx, Errno>;

@@ -4,9 +4,9 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use rdma_sys::abi::{self, ModifyQp, QpAttrMask};
+use rdma_sys::abi::{self, ModifyQp, QpAttrMask, command};
 use rdma_sys::network::Network;
-use rdma_sys::{Errno, EventFile, Kernel, Keys, Object, Verbs};
+use rdma_sys::{CopyOnFork, Errno, EventFile, Kernel, Keys, Object, Verbs};
 
 use crate::driver::{
     Channel, CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue,
@@ -49,6 +49,33 @@ impl Uverbs {
     pub fn verbs(&self) -> &Arc<Verbs> {
         self.family.verbs()
     }
+
+    /// Refuses, before anything is made, a machine on which the device would fail later. It asks
+    /// for features and not for a version, since distributions port them to older kernels.
+    pub fn check_kernel(&self) -> Result<(), Error> {
+        let too_old = |lack: &str| Err(Error::KernelTooOld(lack.to_owned()));
+        let verbs = self.verbs();
+        if verbs.query_gid_table().err() == Some(Errno::EPROTONOSUPPORT) {
+            return too_old("cannot list a port's GIDs");
+        }
+        if ![command::CREATE_CQ, command::CREATE_QP]
+            .into_iter()
+            .all(|create| verbs.has_extended(create))
+        {
+            return too_old("lacks the extended commands that create this device's queues");
+        }
+        if self.kernel.copy_on_fork() == CopyOnFork::None {
+            return too_old("would give registered memory to the child of a fork");
+        }
+        if verbs.query_device()?.device_cap_flags_ex & abi::DEVICE_CC_DMA_BOUNCE != 0 {
+            return Err(Error::Unsupported(
+                "this is a confidential VM, whose memory the device cannot reach, and the library \
+                 cannot allocate memory that is shared with the host"
+                    .to_owned(),
+            ));
+        }
+        Ok(())
+    }
 }
 
 impl Channel for EventFile {
@@ -68,6 +95,14 @@ impl Driver for Uverbs {
 
     fn locked_memory_limit(&self) -> Option<u64> {
         self.kernel.locked_memory_limit()
+    }
+
+    fn limit_passed_by(&self, bytes: usize) -> Option<u64> {
+        self.kernel.limit_passed_by(bytes)
+    }
+
+    fn own_counters(&self, port: u8) -> Option<Vec<(String, u64)>> {
+        self.kernel.own_counters(port)
     }
 
     fn query_port(&self, port: u8) -> Result<abi::QueryPortRespEx, Errno> {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::abi::driver_id;
+use crate::topology::PciLocation;
 
 /// The kernel driver behind a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +64,7 @@ pub struct DeviceInfo {
     pub firmware: Option<String>,
     pub board_id: Option<String>,
     pub pci: Option<PciId>,
+    pub location: Option<PciLocation>,
     /// Where its node should be. A container may lack it.
     pub node: Option<PathBuf>,
     /// The major and minor number that the node must have.
@@ -84,6 +86,7 @@ impl DeviceInfo {
             firmware: None,
             board_id: None,
             pci: None,
+            location: None,
             node: None,
             node_number: None,
             sysfs: None,

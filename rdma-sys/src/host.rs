@@ -1,16 +1,45 @@
 //! Facts about this process and its network interfaces.
 #![allow(unsafe_code)]
 
+use std::fs;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::Errno;
 
 /// How many bytes this process may pin, or `None` for no limit. `CAP_IPC_LOCK` overrides it.
 pub fn memlock_limit() -> Option<u64> {
     getrlimit(Resource::Memlock).current
+}
+
+/// Whether it has `CAP_IPC_LOCK` in the first user namespace, the only one where that counts.
+pub fn may_pin_any_memory() -> bool {
+    let is_capable =
+        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    let users = fs::read_to_string("/proc/self/uid_map");
+    is_capable
+        && users.map_or(true, |map| {
+            map.split_whitespace().eq(["0", "0", "4294967295"])
+        })
+}
+
+/// The locked-memory limit, if pinning `bytes` more would pass it. A device that has run out of
+/// objects gives the same `ENOMEM`.
+pub fn limit_passed_by(bytes: usize) -> Option<u64> {
+    /// A range may straddle two more pages than it fills, and a queue also pins a doorbell record.
+    const EXTRA_PAGES: usize = 3;
+    let limit = memlock_limit().filter(|_| !may_pin_any_memory())?;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let pinned = status.lines().find_map(|line| {
+        let kibibytes = line.strip_prefix("VmPin:")?.strip_suffix("kB")?;
+        Some(kibibytes.trim().parse::<u64>().ok()? << 10)
+    });
+    let needed = bytes.saturating_add(EXTRA_PAGES * crate::page_size()) as u64;
+    let fits = pinned.is_some_and(|pinned| pinned.saturating_add(needed) <= limit);
+    (!fits).then_some(limit)
 }
 
 /// A network interface.

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use crate::abi::{Attribute, IoctlHeader};
 use crate::neighbour::{self, NextHop};
 use crate::network::{Host, Network};
-use crate::{Errno, EventFile, Pages};
+use crate::{CopyOnFork, Errno, EventFile, Pages};
 
 /// One open uverbs file: a device node, or the software NIC.
 ///
@@ -30,6 +30,20 @@ pub trait Kernel: Send + Sync {
     /// How many bytes may be pinned, for explaining a refusal.
     fn locked_memory_limit(&self) -> Option<u64> {
         crate::memlock_limit()
+    }
+
+    /// That limit, if it is why pinning `bytes` was refused.
+    fn limit_passed_by(&self, bytes: usize) -> Option<u64> {
+        crate::limit_passed_by(bytes)
+    }
+
+    fn copy_on_fork(&self) -> CopyOnFork {
+        CopyOnFork::of_host()
+    }
+
+    /// A port's counters, for a device that keeps them itself and not in sysfs.
+    fn own_counters(&self, _port: u8) -> Option<Vec<(String, u64)>> {
+        None
     }
 
     /// Adopts a descriptor that a command returned.

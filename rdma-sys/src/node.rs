@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use crate::abi::{Attribute, IoctlHeader, RDMA_VERBS_IOCTL};
 use crate::request::MAX_ATTRIBUTES;
-use crate::{DeviceInfo, DriverKind, Errno, Kernel, Mapping, Pages, discovery};
+use crate::{DeviceInfo, DriverKind, Errno, Kernel, Mapping, Pages, sysfs};
 
 /// Why a listed device cannot be opened.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -106,8 +106,7 @@ impl Kernel for DeviceNode {
     }
 
     fn p_key(&self, port: u8, index: u16) -> Result<u16, Errno> {
-        discovery::hexadecimal(&self.sysfs, &format!("ports/{port}/pkeys/{index}"))
-            .and_then(|key| key.try_into().ok())
-            .ok_or(Errno::EINVAL)
+        let file = format!("ports/{port}/pkeys/{index}");
+        sysfs::parsed(&self.sysfs, &file, sysfs::hexadecimal)?.ok_or(Errno::ENODEV)
     }
 }

@@ -208,6 +208,9 @@ fn by_default_a_sender_outwaits_a_receiver_that_is_slower_than_all_retries() {
     sender.post(message.token(1)).unwrap();
     let early = host.cq.wait(std::time::Duration::from_secs(5)).unwrap();
     assert!(early.is_none(), "{early:?}");
+    let counters = host.local.port().counters().unwrap();
+    assert!(counters.rnr_naks_received() > Some(0) && counters.out_of_buffer() > Some(0));
+    assert!(counters.retransmissions().is_some());
     receiver.post_recv(host.buffer(length), 2).unwrap();
     assert!(host.sorted(2).iter().all(|done| done.outcome().is_ok()));
 }

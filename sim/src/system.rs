@@ -80,12 +80,3 @@ pub(crate) fn prefer_prompt_wakeups() {
         }
     }
 }
-
-/// Whether this process has `CAP_IPC_LOCK`.
-pub(crate) fn may_lock_any_memory() -> bool {
-    const CAP_IPC_LOCK: u64 = 1 << 14;
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let effective = effective.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
-    effective.is_some_and(|bits| bits & CAP_IPC_LOCK != 0)
-}

@@ -7,7 +7,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::context::Context;
 use super::layout::{DSCP_SHIFT, MAX_SERVICE_LEVEL, ud, wqe};
-use super::send::direct_bits;
 use crate::Error;
 use crate::driver::{Domain, Route};
 use crate::work::AddressVector;
@@ -21,8 +20,7 @@ pub(super) struct Path {
     /// The word that holds the UDP source port.
     pub port_word: u32,
     pub service_level: u32,
-    pub direct_bits: u32,
-    unused: u32,
+    unused: u64,
 }
 
 impl Path {
@@ -30,6 +28,26 @@ impl Path {
     pub fn of(vector: &AddressVector) -> &Self {
         zerocopy::transmute_ref!(&vector.words)
     }
+}
+
+/// openEuler's driver has the same ABI version, and puts the priority and its mode before the MAC.
+/// Where the bytes could be either, the neighbour table says which part is the MAC.
+fn in_upstream_order(
+    response: hns::CreateAhResp,
+    known_mac: impl FnOnce() -> Option<[u8; 6]>,
+) -> hns::CreateAhResp {
+    let [priority, tc_mode, dmac @ ..]: [u8; 8] = zerocopy::transmute!(response);
+    let could_be_first = priority <= MAX_SERVICE_LEVEL && tc_mode <= hns::TC_MODE_DSCP;
+    let could_be_last =
+        response.priority <= MAX_SERVICE_LEVEL && response.tc_mode <= hns::TC_MODE_DSCP;
+    if could_be_first && (!could_be_last || dmac == [0; 6] || known_mac() == Some(dmac)) {
+        return hns::CreateAhResp {
+            dmac,
+            priority,
+            tc_mode,
+        };
+    }
+    response
 }
 
 pub(super) fn create(
@@ -55,6 +73,9 @@ pub(super) fn create(
     let object =
         (context.verbs).create_ah(&domain.object, &route.attributes(), response.as_mut_bytes())?;
     object.keep(domain.object.clone());
+    let response = in_upstream_order(response, || {
+        global.next_hop(&context.verbs).ok().map(|hop| hop.mac)
+    });
     let mac = match response.dmac {
         // Linux 6.1 resolves it, and keeps it to itself. The VLAN comes with the source GID.
         [0, 0, 0, 0, 0, 0] => global.next_hop(&context.verbs)?.mac,
@@ -83,7 +104,6 @@ pub(super) fn create(
         route: [0; 4],
         port_word: ud::UDP_SOURCE_PORT.with(global.udp_source_port().into()),
         service_level,
-        direct_bits: direct_bits(service_level),
         unused: 0,
     };
     path.route

@@ -219,6 +219,8 @@ pub mod status {
     pub const RETRY_EXCEEDED: u32 = 0x15;
     pub const RNR_RETRY_EXCEEDED: u32 = 0x16;
     pub const REMOTE_ABORTED: u32 = 0x22;
+    /// A datagram was too long for its receive. The queue pair carries on.
+    pub const GENERAL: u32 = 0x23;
     pub const XRC_VIOLATION: u32 = 0x24;
 }
 

@@ -9,7 +9,7 @@ use rdma_sys::{Errno, Pages, barrier};
 
 use super::address::Path;
 use super::extension::Extension;
-use super::layout::{doorbell, wqe};
+use super::layout::{doorbell, ud, wqe};
 use super::learnt::Learnt;
 use super::ring::{Index, Place, Register};
 use super::wqe::{connected, datagram};
@@ -17,6 +17,7 @@ use crate::work::{Operation, Payload, SendRing, Work, Written};
 
 /// In a request's Q_Key, this bit asks for the queue pair's own.
 const OWN_Q_KEY: u32 = 1 << 31;
+const NO_LEVEL: u32 = u32::MAX;
 
 /// `Written::words[0]` is the WQE's first word. It holds the owner bit, so it is stored last.
 pub struct SendQueue {
@@ -33,6 +34,8 @@ pub struct SendQueue {
     doorbell: u64,
     /// What a direct WQE adds to its first word, without the count.
     direct: u32,
+    /// The service level of every datagram since the last reset, or `NO_LEVEL` before the first.
+    datagram_level: u32,
     domain: u32,
     extension: Extension,
     record: Index,
@@ -66,6 +69,7 @@ impl SendQueue {
             reads_ahead: parts.capabilities & qp_cap::OWNER_DB != 0,
             doorbell: doorbell::naming(doorbell::SEND, parts.number),
             direct: direct_bits(0),
+            datagram_level: NO_LEVEL,
             domain: parts.domain,
             extension: parts.extension,
             record: parts.record,
@@ -79,6 +83,24 @@ impl SendQueue {
     fn set_service_level(&mut self, level: u32, direct: u32) {
         self.doorbell = u64::from(self.doorbell as u32) | doorbell::SERVICE_LEVEL.pair_with(level);
         self.direct = direct;
+    }
+
+    /// HIP09 loses CQEs if the service level changes between datagrams, so the first one's stays,
+    /// as in the kernel's own queues.
+    ///
+    /// # Safety
+    /// `wqe` is a WQE of this ring that the device does not own.
+    #[inline(always)]
+    unsafe fn keep_first_level(&mut self, wqe: Place, path: &Path) {
+        if self.datagram_level == NO_LEVEL {
+            self.datagram_level = path.service_level;
+            self.set_service_level(path.service_level, direct_bits(path.service_level));
+        }
+        let field = ud::SERVICE_LEVEL;
+        let words: [u32; 8] = zerocopy::transmute!(path.route);
+        let word = words[(field.offset() - ud::ROUTE_OFFSET) / size_of::<u32>()] & !field.mask();
+        // SAFETY: the field lies in the WQE, which the caller leaves to us.
+        unsafe { wqe.put(field.offset(), word | field.with(self.datagram_level)) };
     }
 
     /// Makes a WQE valid.
@@ -101,7 +123,7 @@ impl SendQueue {
 }
 
 /// The bits that make a WQE direct, at a service level.
-pub(super) const fn direct_bits(level: u32) -> u32 {
+const fn direct_bits(level: u32) -> u32 {
     let high = level >> wqe::DIRECT_LEVEL_LOW.mask().count_ones();
     wqe::DIRECT.mask() | wqe::DIRECT_LEVEL_LOW.with(level) | wqe::DIRECT_LEVEL_HIGH.with(high)
 }
@@ -133,10 +155,17 @@ unsafe impl SendRing for SendQueue {
                     // The chip sends whatever the WQE holds.
                     to.q_key = self.learnt.q_key();
                 }
-                let path = Path::of(to.vector);
-                self.set_service_level(path.service_level, path.direct_bits);
                 // SAFETY: the caller leaves the WQE free, and keeps to the transport and limits.
-                unsafe { datagram(at, &mut self.extension, self.domain, to, immediate, payload) }
+                let header = unsafe {
+                    datagram(at, &mut self.extension, self.domain, to, immediate, payload)
+                };
+                let path = Path::of(to.vector);
+                if path.service_level != self.datagram_level {
+                    super::ring::rarely();
+                    // SAFETY: the WQE is still ours.
+                    unsafe { self.keep_first_level(at, path) };
+                }
+                header
             }
             operation => {
                 // SAFETY: as above.
@@ -194,6 +223,7 @@ unsafe impl SendRing for SendQueue {
         self.owner = wqe::OWNER.mask();
         self.count = 0;
         self.extension.next = 0;
+        self.datagram_level = NO_LEVEL;
         self.record.word().store(0, Relaxed);
         // Old WQEs would look valid to a device that reads ahead.
         let mut wqe = self.next;

@@ -18,8 +18,9 @@ use crate::Error;
 /// The static registers to ask for, and how many of them the kernel never gives out twice.
 pub(super) const STATIC_REGISTERS: u32 = 16;
 pub(super) const STATIC_EXCLUSIVE_REGISTERS: u32 = 4;
-/// Where a context stops allocating: all users of a device draw on one small supply of UARs.
-const MAX_DYNAMIC_REGISTERS: usize = 32;
+/// Where a context stops allocating: all users of a device draw on one small supply of UARs. With
+/// the common page that makes nine UARs, as many as rdma-core takes.
+const MAX_DYNAMIC_REGISTERS: usize = 16;
 
 /// A mapped page of one or more UARs.
 pub(super) struct Page {

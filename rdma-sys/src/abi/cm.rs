@@ -196,5 +196,6 @@ constants! {
     /// What is needed to ask for a device's name.
     netlink: u16 = "RDMA_" {
         NL_NLDEV = 5, NLDEV_CMD_GET = 1, NLDEV_ATTR_DEV_INDEX = 1, NLDEV_ATTR_DEV_NAME = 2,
+        NLDEV_CMD_SYS_GET = 6, NLDEV_SYS_ATTR_COPY_ON_FORK = 93,
     }
 }

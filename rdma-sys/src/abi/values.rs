@@ -84,3 +84,7 @@ constants! {
         QP_LAST_WQE_REACHED = 16, CLIENT_REREGISTER = 17, GID_CHANGE = 18, WQ_FATAL = 19,
     }
 }
+
+/// In `device_cap_flags_ex`: the device is in a confidential VM, and cannot reach its memory. It is
+/// newer than the headers that the other values are checked against.
+pub const DEVICE_CC_DMA_BOUNCE: u64 = 1 << 41;

@@ -73,7 +73,14 @@ impl Pages {
         let length = whole_pages(bytes, huge_page_size()?)?;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB;
         let start = map(length, READ_WRITE, flags, -1, 0)?;
-        Ok(Self { start, length })
+        let pages = Self { start, length };
+        if crate::CopyOnFork::of_host() != crate::CopyOnFork::All {
+            // SAFETY: this is our own mapping, and the advice changes nothing in this process.
+            Errno::check(unsafe {
+                libc::madvise(start.as_ptr().cast(), length, libc::MADV_DONTFORK)
+            })?;
+        }
+        Ok(pages)
     }
 
     /// A shared, writable view of part of a file, or of a device.

@@ -8,7 +8,33 @@ use crate::{Errno, Request, Verbs};
 /// As many entries as one attribute can carry.
 const MAX_TABLE_ENTRIES: usize = u16::MAX as usize / size_of::<abi::GidEntry>();
 
+pub(super) fn gid_table_request<'a>(
+    entries: &'a mut [abi::GidEntry],
+    count: &'a mut usize,
+) -> Request<'a> {
+    let entry_size = size_of::<abi::GidEntry>() as u64;
+    Request::new(object::DEVICE, method::QUERY_GID_TABLE)
+        .constant(attribute::QUERY_GID_TABLE_ENTRY_SIZE, entry_size)
+        .output(
+            attribute::QUERY_GID_TABLE_RESP_ENTRIES,
+            entries.as_mut_bytes(),
+        )
+        .output(
+            attribute::QUERY_GID_TABLE_RESP_NUM_ENTRIES,
+            count.as_mut_bytes(),
+        )
+}
+
 impl Verbs {
+    /// Whether the kernel has the extended form of a command. If it has, it finds an empty request
+    /// too short, and does nothing.
+    pub fn has_extended(&self, command: u32) -> bool {
+        let answer = self
+            .transport
+            .write::<()>(command | command::FLAG_EXTENDED, &());
+        answer != Err(Errno::EOPNOTSUPP)
+    }
+
     pub fn query_device(&self) -> Result<abi::ExQueryDeviceResp, Errno> {
         self.query_device_with(&mut [])
     }
@@ -46,19 +72,7 @@ impl Verbs {
     fn query_gids(&self, room: usize) -> Result<Vec<abi::GidEntry>, Errno> {
         let mut entries = vec![abi::GidEntry::default(); room];
         let mut count = 0_usize;
-        let request = Request::new(object::DEVICE, method::QUERY_GID_TABLE)
-            .constant(
-                attribute::QUERY_GID_TABLE_ENTRY_SIZE,
-                size_of::<abi::GidEntry>() as u64,
-            )
-            .output(
-                attribute::QUERY_GID_TABLE_RESP_ENTRIES,
-                entries.as_mut_bytes(),
-            )
-            .output(
-                attribute::QUERY_GID_TABLE_RESP_NUM_ENTRIES,
-                count.as_mut_bytes(),
-            );
+        let request = gid_table_request(&mut entries, &mut count);
         // SAFETY: a query hands nothing to the device.
         unsafe { self.execute(request) }?;
         entries.truncate(count);

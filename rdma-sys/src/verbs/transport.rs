@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::query::gid_table_request;
 use crate::abi::{self, attribute, command, method, object};
 use crate::{Errno, EventFile, Kernel, Request};
 
@@ -13,11 +14,25 @@ pub(super) struct Transport {
 }
 
 impl Transport {
+    /// `EIO` means that the device is being removed. Firmware's own `EIO` becomes `EREMOTEIO`.
+    ///
     /// # Safety
     /// As for [`Verbs::execute`](super::Verbs::execute).
     pub unsafe fn send(&self, request: Request<'_>) -> Result<u64, Errno> {
         // SAFETY: passed on to the caller.
-        unsafe { request.send(&*self.kernel, self.driver_id) }
+        match unsafe { request.send(&*self.kernel, self.driver_id) } {
+            Err(Errno::EIO) if !self.is_removed() => Err(Errno::EREMOTEIO),
+            result => result,
+        }
+    }
+
+    /// The kernel answers for the GID table from its cache, so that fails with `EIO` only then.
+    fn is_removed(&self) -> bool {
+        let mut entries = [abi::GidEntry::default()];
+        let mut count = 0;
+        let request = gid_table_request(&mut entries, &mut count);
+        // SAFETY: a query hands nothing to the device.
+        unsafe { request.send(&*self.kernel, self.driver_id) }.err() == Some(Errno::EIO)
     }
 
     /// Runs a write command with driver data. `Response` is `()` for one that has none.

@@ -72,7 +72,11 @@ impl Context {
     }
 
     pub fn explain(&self, operation: &'static str, error: ProviderError) -> Error {
-        Error::provider(operation, error, self.locked_memory_limit())
+        let passed = match error {
+            ProviderError::Pinning { bytes, .. } => self.driver.limit_passed_by(bytes),
+            _ => None,
+        };
+        Error::provider(operation, error, passed)
     }
 
     /// Refuses a resource that was made on another device, or on another opening of this one.

@@ -3,10 +3,12 @@
 pub(crate) mod address;
 mod attributes;
 mod context;
+mod counters;
 mod events;
 mod observer;
 mod port;
 mod selection;
+mod topology;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,9 +17,11 @@ use rdma_sys::{DeviceNode, Kernel};
 
 pub use attributes::DeviceAttributes;
 pub(crate) use context::Context;
+pub use counters::PortCounters;
 pub use events::Event;
 pub(crate) use observer::{CompletionQueueEvents, Observer, QueuePairEvents};
 pub use port::{LinkLayer, Port, PortAttributes, PortState};
+pub use topology::{PciAddress, PciDistance};
 
 use crate::types::error::{Error, Result};
 
@@ -92,7 +96,7 @@ impl Device {
     /// devices are never listed.
     ///
     /// # Errors
-    /// `/sys` cannot be read.
+    /// `/sys` cannot be read, or the process has no descriptor to read it with.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<DeviceInfo>> {
         let listed =
@@ -146,9 +150,9 @@ impl Device {
     }
 
     pub(crate) fn on(kernel: Arc<dyn Kernel>, info: rdma_sys::DeviceInfo) -> Result<Self> {
-        let limit = kernel.locked_memory_limit();
         let driver = rdma_providers::dispatch::open(kernel, info.clone())
-            .map_err(|error| Error::provider(OPEN, error, limit))?;
+            .and_then(|driver| driver.check_kernel().map(|()| driver))
+            .map_err(|error| Error::provider(OPEN, error, None))?;
         Context::new(Box::new(driver), DeviceInfo::new(info)).map(|context| Self(Arc::new(context)))
     }
 

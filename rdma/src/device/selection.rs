@@ -50,7 +50,7 @@ impl Device {
                     continue;
                 }
             };
-            let is_emulated = listed.listed.pci.is_none();
+            let is_emulated = listed.pci_address().is_none();
             for port in device.ports() {
                 match fit(&port, address, egress.as_ref()) {
                     Ok(fit) => found.push(((fit, is_emulated), device.clone())),

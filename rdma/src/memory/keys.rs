@@ -105,8 +105,8 @@ impl Keys {
             let registered = command(&*domain.context().driver, &spec);
             drop(retired);
             let (object, rdma_sys::Keys { lkey, rkey }) = registered.map_err(|errno| {
-                let limit = domain.context().locked_memory_limit();
-                Error::pinning(REGISTER, errno, what.length, limit)
+                let passed = domain.context().driver.limit_passed_by(what.length);
+                Error::pinning(REGISTER, errno, what.length, passed)
             })?;
             object.keep(domain.domain().object.clone());
             keys.0.push(Key {

@@ -4,6 +4,7 @@
 
 mod accounting;
 mod addresses;
+mod cards;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;

@@ -135,3 +135,38 @@ fn a_q_key_with_its_top_bit_set_means_the_queue_pairs_own() -> Result {
     assert_eq!(host.delivered()?, b"mine");
     Ok(())
 }
+
+/// Every software MAC starts like a priority and its mode, and the second here also ends like them.
+#[test]
+fn openeulers_order_of_fields_is_told_from_upstreams() -> Result {
+    for linux in ["6.12", "openeuler"] {
+        for address in ["192.0.2.7", "192.0.2.1"] {
+            let options = format!("linux={linux},address={address}");
+            assert_eq!(arrival(&options, 3)?.service_level(), 3);
+            let by_dscp = format!("{options},dscp-priority=6");
+            assert_eq!(arrival(&by_dscp, 3)?.service_level(), 6);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_queue_pair_keeps_its_first_service_level_until_it_is_reset() -> Result {
+    let mut host = Host::new("")?;
+    let (mut qp, _) = looped(&host, SendCaps::default())?;
+    for levels in [[2, 5, 0, 2], [5, 2, 5, 7]] {
+        for level in levels {
+            let local = host.local.clone().with_service_level(level)?;
+            let handle = host.pd.address_handle(&local, local.port_address())?;
+            let to = handle.destination(qp.number(), qp.endpoint().q_key())?;
+            qp.post_recv(host.pd.buffer(8)?, 0)?;
+            qp.post(SendRequest::new(b"level").to(&to))?;
+            host.sent()?.outcome()?;
+            let info = host.received()?.datagram().ok_or("it has no sender")?;
+            assert_eq!(info.service_level(), levels[0]);
+        }
+        let init = qp.reset()?.init(&host.local)?;
+        qp = init.ready_to_receive()?.ready_to_send()?;
+    }
+    Ok(())
+}

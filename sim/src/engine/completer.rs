@@ -22,6 +22,7 @@ impl Turn<'_> {
         let requester = &mut self.qp.requester;
         let expired = requester.deadline.take_if(|deadline| *deadline <= self.now);
         if expired.is_some() && !std::mem::take(&mut requester.resting) {
+            self.counters.ack_timeouts += 1;
             self.retry();
         }
     }
@@ -169,6 +170,7 @@ impl Turn<'_> {
     /// Retries after a sign of loss, unless that is already under way.
     fn recover(&mut self) {
         if !self.qp.requester.recovering && !self.qp.requester.resting {
+            self.counters.sequence_errors += 1;
             self.retry();
         }
     }
@@ -184,6 +186,7 @@ impl Turn<'_> {
 
     /// Waits for the responder to post a receive.
     fn rest(&mut self, timer: u8) {
+        self.counters.rnr_naks_received += 1;
         let (requester, allowed) = (&mut self.qp.requester, self.qp.settings.rnr_retry);
         if requester.resting {
             return;

@@ -13,6 +13,7 @@
 //! | `turn` | writes completions, raises events and flushes |
 
 mod completer;
+mod counters;
 mod events;
 mod file;
 mod nic;

@@ -1,5 +1,6 @@
 //! One device, and a round of its work.
 
+use super::counters::Counters;
 use super::numbers::Numbers;
 use super::schedule::{Outbox, Schedule};
 use super::{OpenFile, Port, QueuePair, Source, Time, Turn};
@@ -8,6 +9,7 @@ use crate::memory::Bus;
 use crate::wire::{Envelope, MASK_24, Packet};
 use rdma_sys::Errno;
 use rdma_sys::abi::event;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// How many queue pairs, or completion queues, a round looks at in case they have work.
@@ -41,6 +43,9 @@ pub(crate) struct Nic {
     pub files_opened: u32,
     pub qps: NumberMap<Box<QueuePair>>,
     pub outbox: Outbox,
+    pub counters: Counters,
+    /// When each is due, its queue pair, and its type.
+    late_events: VecDeque<(Time, u32, u32)>,
     pub unplugged: bool,
     /// What the next command fails with.
     pub next_failure: Option<Errno>,
@@ -80,6 +85,8 @@ impl Nic {
             files_opened: 0,
             qps: NumberMap::default(),
             outbox: Outbox::default(),
+            counters: Counters::default(),
+            late_events: VecDeque::new(),
             unplugged: false,
             next_failure: None,
             schedule: Schedule::default(),
@@ -96,6 +103,7 @@ impl Nic {
     pub fn remove_qp(&mut self, number: u32) -> Option<Box<QueuePair>> {
         let mut qp = self.qps.remove(&number)?;
         self.schedule.all.remove(&number);
+        self.late_events.retain(|(_, other, _)| *other != number);
         self.schedule.clear_alarm(&mut qp);
         if qp.ready {
             self.schedule.ready.retain(|other| *other != number);
@@ -134,7 +142,9 @@ impl Nic {
     }
 
     pub fn next_alarm(&self) -> Option<Time> {
-        self.schedule.alarms.first().map(|(alarm, _)| *alarm)
+        let alarm = self.schedule.alarms.first().map(|(alarm, _)| *alarm);
+        let event = self.late_events.front().map(|(due, ..)| *due);
+        alarm.into_iter().chain(event).min()
     }
 
     /// Lets a queue pair act, and says whether it did anything.
@@ -152,6 +162,8 @@ impl Nic {
             port,
             model,
             outbox,
+            counters: &mut self.counters,
+            late_events: &mut self.late_events,
             now: self.now,
             worked: false,
         };
@@ -169,6 +181,7 @@ impl Nic {
     pub fn receive(&mut self, envelope: &Envelope, bytes: &[u8], now: Time) {
         self.now = now;
         if let Some(packet) = Packet::parse(bytes).ok().filter(|_| self.port.up) {
+            self.counters.packets_received += 1;
             let number = packet.header.qp;
             self.turn(number, |turn| turn.receive(envelope, &packet, bytes.len()));
             if self.schedule.addressed.last() != Some(&number) {
@@ -189,6 +202,11 @@ impl Nic {
                 }
             });
             self.attend_to(number);
+        }
+        while let Some((_, number, event_type)) =
+            self.late_events.pop_front_if(|(due, ..)| *due <= now)
+        {
+            self.turn(number, |turn| turn.raise_now(event_type));
         }
         self.outbox.expire(now);
         while !self.outbox.is_congested()

@@ -93,8 +93,17 @@ impl Turn<'_> {
         let received = (self.hold_receive())
             .and_then(|()| self.fill(start as u32, &prefix[start..]))
             .and_then(|()| self.receive_part(envelope, packet, PREFIX_BYTES as u32));
-        if let Err(refusal) = received {
-            self.refuse(refusal);
+        match received {
+            Err(Refusal::Receive(Status::LocalLength))
+                if self.model.quirks.survives_long_datagrams =>
+            {
+                if let Some(work) = self.qp.responder.receive.take() {
+                    let outcome = Outcome::Failed(Status::DatagramTooLong);
+                    self.complete(Queue::Receive, work.cookie, outcome, None);
+                }
+            }
+            Err(refusal) => self.refuse(refusal),
+            Ok(()) => {}
         }
     }
 

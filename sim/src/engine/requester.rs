@@ -252,7 +252,7 @@ impl Turn<'_> {
             (header.qp, header.source_qp) = (datagram.qp, self.qp.init.number);
             header.service_level = datagram.address.service_level;
             header.global = self.port.sends_grh(&datagram.address)
-                || self.port.link == Link::Ethernet && self.model.datagrams_are_roce_v1;
+                || self.port.link == Link::Ethernet && self.model.quirks.datagrams_are_roce_v1;
             route = self.port.route(&datagram.address).ok();
         }
         let carried = if request.fetches() {

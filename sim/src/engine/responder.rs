@@ -220,6 +220,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn refuse(&mut self, refusal: Refusal) {
+        self.counters.out_of_buffer += u64::from(matches!(refusal, Refusal::NotReady));
         let nak = match refusal {
             Refusal::Receive(Status::LocalLength) => Nak::InvalidRequest,
             Refusal::Receive(Status::LocalAccess) => Nak::RemoteAccess,

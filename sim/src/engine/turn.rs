@@ -1,5 +1,6 @@
 //! One queue pair's turn: sending, completing, raising events and flushing.
 
+use super::counters::Counters;
 use super::port::mtu_bytes;
 use super::regions::Domain;
 use super::schedule::Outbox;
@@ -7,6 +8,7 @@ use super::{OpenFile, Port, QueuePair, Source, Time};
 use crate::frontend::{Completion, Model, Outcome, QpState, Queue, Status, Transport};
 use crate::wire::{Envelope, Header, Kind, Packet};
 use rdma_sys::abi::event;
+use std::collections::VecDeque;
 
 /// A queue pair, and everything that it may touch.
 pub(super) struct Turn<'a> {
@@ -15,6 +17,8 @@ pub(super) struct Turn<'a> {
     pub port: &'a Port,
     pub model: &'a Model,
     pub outbox: &'a mut Outbox,
+    pub counters: &'a mut Counters,
+    pub late_events: &'a mut VecDeque<(Time, u32, u32)>,
     pub now: Time,
     /// Whether anything was sent, completed or consumed.
     pub worked: bool,
@@ -104,6 +108,7 @@ impl Turn<'_> {
         self.worked = true;
         let fits = bytes.len() <= mtu_bytes(self.port.mtu) as usize + LONGEST_HEADERS;
         if let Some(envelope) = route.filter(|_| self.port.up && fits) {
+            self.counters.packets_sent += 1;
             self.outbox
                 .frames
                 .push(crate::wire::Frame { envelope, bytes });
@@ -132,6 +137,15 @@ impl Turn<'_> {
     }
 
     pub fn raise(&mut self, event_type: u32) {
+        match self.model.quirks.event_delay {
+            Some(delay) => {
+                (self.late_events).push_back((self.now + delay, self.qp.init.number, event_type))
+            }
+            None => self.raise_now(event_type),
+        }
+    }
+
+    pub fn raise_now(&mut self, event_type: u32) {
         self.qp.async_events += 1;
         let source = Source::Qp(self.qp.init.number);
         self.file.raise(source, self.qp.user_handle, event_type);

@@ -25,7 +25,7 @@ mod work;
 
 pub(crate) use crate::memory::{DevicePage, Pinned, Register};
 pub(crate) use call::{Attributes, Call};
-pub(crate) use model::{Limits, Link, Model};
+pub(crate) use model::{Limits, Link, Model, Quirks};
 pub(crate) use objects::{
     Address, Caps, CqInit, Mac, QpChange, QpInit, QpState, SrqInit, Transport,
 };

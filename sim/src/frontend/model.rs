@@ -1,6 +1,7 @@
 //! A device's identity and limits.
 
 use std::ops::Range;
+use std::time::Duration;
 
 /// The link layer of a device's port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,9 +32,26 @@ pub(crate) struct Model {
     pub qp_numbers: Range<u32>,
     /// A local key whose segments are skipped when scattering (mlx5's dump-fill key).
     pub null_key: Option<u32>,
+    pub quirks: Quirks,
+    pub limits: Limits,
+}
+
+/// How a chip or a kernel departs from the rest.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Quirks {
     /// Its UD queue pairs send RoCE v1, whichever kind of GID a request names.
     pub datagrams_are_roce_v1: bool,
-    pub limits: Limits,
+    /// A datagram that is too long fails its receive, and not the queue pair.
+    pub survives_long_datagrams: bool,
+    /// An ACK timeout code above this is ignored, which leaves no timeout.
+    pub max_ack_timeout: Option<u8>,
+    /// A queue pair's events come this long after its state has changed.
+    pub event_delay: Option<Duration>,
+    /// It is in a confidential VM.
+    pub bounces_dma: bool,
+    pub lacks_gid_table: bool,
+    pub lacks_extended_create: bool,
+    pub lacks_copy_on_fork: bool,
 }
 
 /// The limits that `QUERY_DEVICE` and `QUERY_PORT` report.

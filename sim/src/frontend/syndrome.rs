@@ -8,7 +8,7 @@ impl Status {
     /// The syndrome of an mlx4 or mlx5 error CQE.
     pub fn syndrome(self) -> u8 {
         match self {
-            Self::LocalLength => syndrome::LOCAL_LENGTH,
+            Self::LocalLength | Self::DatagramTooLong => syndrome::LOCAL_LENGTH,
             Self::LocalQpOperation => syndrome::LOCAL_OPERATION,
             Self::LocalProtection => syndrome::LOCAL_PROTECTION,
             Self::Flushed => syndrome::FLUSHED,

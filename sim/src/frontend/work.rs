@@ -117,6 +117,8 @@ pub(crate) struct ReceiveWork {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
     LocalLength,
+    /// Only on a device that [survives](super::Quirks::survives_long_datagrams) it.
+    DatagramTooLong,
     LocalQpOperation,
     LocalProtection,
     Flushed,

@@ -8,10 +8,11 @@ use super::qp::Qp;
 use super::receive::Srq;
 use super::registers::Registers;
 use super::wqe::Neighbours;
-use super::{Chip, require};
+use super::{Chip, Linux, require};
 use crate::frontend::{
     Address, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, Mac, NumberMap,
-    Outcome, Overflow, QpChange, QpInit, QpState, Queue, ReceiveWork, SendWork, SrqInit, Transport,
+    Outcome, Overflow, QpChange, QpInit, QpState, Queue, ReceiveWork, SendWork, SrqInit, Status,
+    Transport,
 };
 
 pub(super) struct Hns {
@@ -187,11 +188,14 @@ impl Context for Hns {
         if !self.chip.is_linux_6_1 {
             self.neighbours.insert(address.gid, mac);
             let tc_mode = self.chip.dscp_priority.map_or(0, |_| hns::TC_MODE_DSCP);
-            call.respond(&hns::CreateAhResp {
-                dmac: mac,
-                priority,
-                tc_mode,
-            });
+            match self.chip.linux {
+                Linux::OpenEuler => call.respond(&[&[priority, tc_mode], &mac[..]].concat()[..]),
+                _ => call.respond(&hns::CreateAhResp {
+                    dmac: mac,
+                    priority,
+                    tc_mode,
+                }),
+            }
         }
         Ok(())
     }
@@ -248,7 +252,7 @@ impl Context for Hns {
             return Err(Overflow);
         }
         if let Some(qp) = self.qps.get_mut(&completion.qp) {
-            qp.has_reported_error |= matches!(completion.outcome, Outcome::Failed(_));
+            qp.has_reported_error |= matches!(completion.outcome, Outcome::Failed(status) if status != Status::DatagramTooLong);
             if let Some(payload) = completion.inline.filter(|_| !in_cqe) {
                 qp.replace_receive(completion.cookie, payload);
             }

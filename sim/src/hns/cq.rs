@@ -171,6 +171,7 @@ fn describe(words: &mut [u32], chip: &Chip, message: &Received) {
 fn status_code(status: Status) -> u32 {
     match status {
         Status::LocalLength => status::LOCAL_LENGTH,
+        Status::DatagramTooLong => status::GENERAL,
         Status::LocalQpOperation => status::LOCAL_QP_OPERATION,
         Status::LocalProtection => status::LOCAL_PROTECTION,
         Status::Flushed => status::FLUSHED,

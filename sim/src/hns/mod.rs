@@ -13,7 +13,7 @@ use rdma_sys::abi::{driver_id, hns};
 
 use crate::Error;
 use crate::frontend::{
-    Call, Context, Errno, Family, FrontEnd, Limits, Link, Model, Options, Pinned,
+    Call, Context, Errno, Family, FrontEnd, Limits, Link, Model, Options, Pinned, Quirks,
 };
 
 pub(crate) const FAMILY: Family = Family {
@@ -34,10 +34,27 @@ const MAX_CQES: u32 = 1 << 22;
 const MAX_SEGMENTS: u32 = 64;
 const MAX_SRQS: u32 = 1 << 15;
 
+const HIP08_MAX_ACK_TIMEOUT: u8 = 20;
+
+/// The kernel to play. Those before 6.1 differ from it only in what they lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Linux {
+    V5_4,
+    V5_10,
+    /// An old kernel that has been given new RDMA code, and not copy-on-fork.
+    Backport,
+    V6_1,
+    V6_12,
+    /// As 6.12, with another order of fields in the answer to `CREATE_AH`.
+    OpenEuler,
+}
+
 /// What the chip and its firmware can do, and which kernel drives them.
 #[derive(Clone, Copy, Debug)]
 struct Chip {
     is_hip08: bool,
+    linux: Linux,
+    /// Or older.
     is_linux_6_1: bool,
     direct_wqe: bool,
     /// The kernel can size the extension ring for inline data. Older ones cannot.
@@ -57,8 +74,17 @@ struct Chip {
 
 fn build(options: &mut Options, link: Link) -> Result<Box<dyn FrontEnd>, Error> {
     let is_hip08 = options.choice("chip", &[("hip08", true), ("hip09", false)])?;
-    let is_linux_6_1 = options.choice("linux", &[("6.1", true), ("6.12", false)])?;
-    let (is_hip08, is_linux_6_1) = (is_hip08.unwrap_or(false), is_linux_6_1.unwrap_or(false));
+    let kernels = [
+        ("6.12", Linux::V6_12),
+        ("6.1", Linux::V6_1),
+        ("5.10", Linux::V5_10),
+        ("5.4", Linux::V5_4),
+        ("backport", Linux::Backport),
+        ("openeuler", Linux::OpenEuler),
+    ];
+    let linux = options.choice("linux", &kernels)?.unwrap_or(Linux::V6_12);
+    let is_hip08 = is_hip08.unwrap_or(false);
+    let is_linux_6_1 = !matches!(linux, Linux::V6_12 | Linux::OpenEuler);
     let is_newest = !is_hip08 && !is_linux_6_1;
     let places = [
         ("off", (false, false)),
@@ -76,6 +102,7 @@ fn build(options: &mut Options, link: Link) -> Result<Box<dyn FrontEnd>, Error> 
     let qp_record = options.flag("qp-record")?.unwrap_or(true);
     let chip = Chip {
         is_hip08,
+        linux,
         is_linux_6_1,
         direct_wqe: options
             .flag("direct-wqe")?
@@ -163,7 +190,14 @@ impl FrontEnd for Chip {
             dma_buf: false,
             qp_numbers: RESERVED_QPS..QP_TABLE_SIZE,
             null_key: None,
-            datagrams_are_roce_v1: false,
+            quirks: Quirks {
+                survives_long_datagrams: true,
+                max_ack_timeout: self.is_hip08.then_some(HIP08_MAX_ACK_TIMEOUT),
+                lacks_gid_table: self.linux == Linux::V5_4,
+                lacks_extended_create: matches!(self.linux, Linux::V5_4 | Linux::V5_10),
+                lacks_copy_on_fork: self.linux == Linux::Backport,
+                ..Quirks::default()
+            },
             limits: Limits {
                 max_qp_wr: MAX_WQES,
                 max_sge: MAX_SEGMENTS,

@@ -25,6 +25,8 @@ pub(super) struct Qp {
     pub is_sending: bool,
     /// A CQE has reported an error since the last reset.
     pub has_reported_error: bool,
+    /// The service level of the latest datagram.
+    pub datagram_level: Option<u8>,
 }
 
 impl Qp {
@@ -73,6 +75,7 @@ impl Qp {
             path_mtu: usize::MAX,
             is_sending: false,
             has_reported_error: false,
+            datagram_level: None,
         };
         call.respond(&hns::CreateQpResp {
             cap_flags: flags([
@@ -125,6 +128,7 @@ impl Qp {
                 self.sends.reset();
                 self.receives.reset();
                 (self.is_sending, self.has_reported_error) = (false, false);
+                self.datagram_level = None;
             }
             _ => {}
         }

@@ -35,7 +35,15 @@ impl Qp {
         } else {
             decode(self, &words, cookie, neighbours)
         };
-        Some(work.unwrap_or_else(|status| SendWork::invalid(cookie, status)))
+        let mut work = work.unwrap_or_else(|status| SendWork::invalid(cookie, status));
+        if let Some(level) = work.datagram.map(|to| to.address.service_level) {
+            // The chip may lose a CQE when the service level changes. Here it always does.
+            work.signalled &= self
+                .datagram_level
+                .replace(level)
+                .is_none_or(|last| last == level);
+        }
+        Some(work)
     }
 
     pub fn next_receive(&mut self, chip: &Chip) -> Option<ReceiveWork> {

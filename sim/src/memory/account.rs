@@ -1,7 +1,6 @@
 //! The locked-memory limit.
 
-use crate::system::may_lock_any_memory;
-use rdma_sys::{Errno, memlock_limit};
+use rdma_sys::{Errno, may_pin_any_memory, memlock_limit, page_size};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// What all devices that follow the process's limit have pinned.
@@ -42,7 +41,14 @@ impl Account {
 
     fn allows(&self, total: usize) -> bool {
         self.limit().is_none_or(|limit| total as u64 <= limit)
-            || matches!(self, Self::Process) && may_lock_any_memory()
+            || matches!(self, Self::Process) && may_pin_any_memory()
+    }
+
+    /// The limit, unless `bytes` surely fit, with a doorbell record and the pages at their edges.
+    pub fn limit_passed_by(&self, bytes: usize) -> Option<u64> {
+        let locked = self.locked().load(Ordering::Relaxed) + 3 * page_size();
+        self.limit()
+            .filter(|_| !self.allows(locked.saturating_add(bytes)))
     }
 
     /// False if the limit is 0.

@@ -19,7 +19,9 @@ use rdma_sys::abi::mlx4::{AllocUcontextResp, AllocUcontextRespV3, dev_cap, versi
 
 use self::context::Mlx4Context;
 use crate::Error;
-use crate::frontend::{Call, Context, Errno, Family, FrontEnd, Limits, Link, Model, Options};
+use crate::frontend::{
+    Call, Context, Errno, Family, FrontEnd, Limits, Link, Model, Options, Quirks,
+};
 
 pub(crate) const FAMILY: Family = Family {
     name: "mlx4",
@@ -96,7 +98,10 @@ impl FrontEnd for Mlx4 {
             dma_buf: false,
             qp_numbers: FIRST_QUEUE_PAIR..QUEUE_PAIRS,
             null_key: None,
-            datagrams_are_roce_v1: true,
+            quirks: Quirks {
+                datagrams_are_roce_v1: true,
+                ..Quirks::default()
+            },
             limits: Limits {
                 max_qp: QUEUE_PAIRS - FIRST_QUEUE_PAIR,
                 max_qp_wr: MAX_RECEIVES,

@@ -37,7 +37,11 @@ pub(super) struct Opened {
 }
 
 impl Opened {
-    pub fn new(mut device: Device, call: &mut Call<'_>) -> Result<Self, Errno> {
+    pub fn new(
+        mut device: Device,
+        uars: std::sync::Weak<()>,
+        call: &mut Call<'_>,
+    ) -> Result<Self, Errno> {
         let length = call.input().len();
         let is_second_version = length >= offset_of!(mlx5::AllocUcontextReqV2, max_cqe_version);
         require(
@@ -55,7 +59,7 @@ impl Opened {
             request.flags & !DEVX == 0 && reserved == (0, 0, 0, 0),
             Errno::EOPNOTSUPP,
         )?;
-        let uars = Uars::new(device, &request, is_second_version)?;
+        let uars = Uars::new(device, &request, is_second_version, uars)?;
         device.cqe_version = device.cqe_version.min(request.max_cqe_version);
 
         let create_ah = u8::from(device.offers_create_ah) * cmds_supp_uhw::CREATE_AH;

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `cqe-version` | `1` | `0`: CQEs carry no user index |
 //! | `uar` | `dynamic` | `static`: doorbell pages come only with the context |
-//! | `uar-pages` | `1024` | how many dynamic pages a context can get |
+//! | `uar-pages` | `1024` | how many dynamic pages all its contexts can get |
 //! | `write-combining` | `on` | `off`: there is no BlueFlame, as in some virtual machines |
 //! | `scatter` | `on` | `off`: the device ignores requests to put payloads in CQEs |
 //! | `create-ah` | `on` | `off`: user space must find a datagram's MAC itself |
@@ -17,11 +17,14 @@ mod recv;
 mod send;
 mod uar;
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use rdma_sys::abi::{driver_id, mlx5};
 
 use crate::Error;
 use crate::frontend::{
-    Call, Context, Errno, Family, FrontEnd, Limits, Link, Model, Options, Pinned,
+    Call, Context, Errno, Family, FrontEnd, Limits, Link, Model, Options, Pinned, Quirks,
 };
 
 pub(crate) const FAMILY: Family = Family {
@@ -53,13 +56,21 @@ struct Device {
     combines_writes: bool,
     scatters: bool,
     offers_create_ah: bool,
+    has_late_events: bool,
+    is_confidential: bool,
+}
+
+struct Card {
+    device: Device,
+    /// Counts the dynamic pages that its contexts have.
+    uar_supply: Arc<()>,
 }
 
 fn build(options: &mut Options, link: Link) -> Result<Box<dyn FrontEnd>, Error> {
     let pages = |text: &str| text.parse().ok().filter(|pages| *pages <= uar::MAX_OBJECTS);
     let expected_pages = format!("a number up to {}", uar::MAX_OBJECTS);
     let kinds = [("dynamic", true), ("static", false)];
-    Ok(Box::new(Device {
+    let device = Device {
         link,
         cqe_version: options
             .choice("cqe-version", &[("0", 0), ("1", 1)])?
@@ -71,10 +82,14 @@ fn build(options: &mut Options, link: Link) -> Result<Box<dyn FrontEnd>, Error> 
         combines_writes: options.flag("write-combining")?.unwrap_or(true),
         scatters: options.flag("scatter")?.unwrap_or(true),
         offers_create_ah: options.flag("create-ah")?.unwrap_or(true),
-    }))
+        has_late_events: options.flag("late-events")?.unwrap_or(false),
+        is_confidential: options.flag("confidential")?.unwrap_or(false),
+    };
+    let uar_supply = Arc::default();
+    Ok(Box::new(Card { device, uar_supply }))
 }
 
-impl FrontEnd for Device {
+impl FrontEnd for Card {
     fn model(&self) -> Model {
         const FIRST_QUEUE_PAIR: u32 = 0x100;
         Model {
@@ -87,7 +102,14 @@ impl FrontEnd for Device {
             dma_buf: true,
             qp_numbers: FIRST_QUEUE_PAIR..FIRST_QUEUE_PAIR + MAX_QUEUE_PAIRS,
             null_key: Some(DUMP_FILL_KEY),
-            datagrams_are_roce_v1: false,
+            quirks: Quirks {
+                event_delay: self
+                    .device
+                    .has_late_events
+                    .then_some(Duration::from_millis(1)),
+                bounces_dma: self.device.is_confidential,
+                ..Quirks::default()
+            },
             limits: Limits {
                 max_qp: MAX_QUEUE_PAIRS,
                 max_qp_wr: MAX_RING,
@@ -99,7 +121,11 @@ impl FrontEnd for Device {
     }
 
     fn open(&mut self, call: &mut Call<'_>) -> Result<Box<dyn Context>, Errno> {
-        Ok(Box::new(context::Opened::new(*self, call)?))
+        Ok(Box::new(context::Opened::new(
+            self.device,
+            Arc::downgrade(&self.uar_supply),
+            call,
+        )?))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Doorbell pages: the static ones that come with a context, and those that are objects.
 
+use std::sync::{Arc, Weak};
+
 use rdma_providers::mlx5::layout::{Control, uar};
 use rdma_sys::abi::mlx5::{
     self, lib_cap, mmap_command, qp_flag, uar_attribute, uar_method, uar_type,
@@ -24,6 +26,7 @@ const NO_REGISTER: u32 = 1 << 31;
 
 struct Page {
     memory: DevicePage,
+    _share: Option<Arc<()>>,
     send: Vec<Register>,
     arm: Vec<Register>,
 }
@@ -56,6 +59,8 @@ pub(super) struct Uars {
     /// The first version of the context request gets register 0 only.
     spreads: bool,
     pages: NumberMap<Page>,
+    /// All of a device's contexts draw on this. Each dynamic page holds a strong reference.
+    supply: Weak<()>,
 }
 
 impl Uars {
@@ -63,6 +68,7 @@ impl Uars {
         device: Device,
         request: &mlx5::AllocUcontextReqV2,
         spreads: bool,
+        supply: Weak<()>,
     ) -> Result<Self, Errno> {
         let usable = uar::USABLE_REGISTERS as u32;
         let asked = request
@@ -87,6 +93,7 @@ impl Uars {
             users: vec![0; total as usize],
             first_exclusive: total.saturating_sub(exclusive) as usize,
             spreads,
+            supply,
             pages: NumberMap::default(),
         })
     }
@@ -128,6 +135,7 @@ impl Uars {
                 .map(|start| memory.register(start + uar::ARM_REGISTER))
                 .collect(),
             memory: memory.clone(),
+            _share: self.supply.upgrade().filter(|_| number >= FIRST_OBJECT),
         };
         self.pages.insert(number, page);
         Ok(memory)
@@ -188,6 +196,8 @@ impl Uars {
         let is_possible =
             kind == uar_type::NC || kind == uar_type::BF && self.device.combines_writes;
         require(is_possible, Errno::EOPNOTSUPP)?;
+        let in_use = self.supply.strong_count().saturating_sub(1);
+        require(in_use < self.device.uar_pages.into(), Errno::EAGAIN)?;
         let is_unused = |index: &u16| !self.pages.contains_key(&(FIRST_OBJECT + u32::from(*index)));
         let index = (0..self.device.uar_pages)
             .find(is_unused)

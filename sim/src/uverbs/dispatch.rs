@@ -13,6 +13,11 @@ impl Command<'_, '_> {
         match (object, method) {
             (object::DEVICE, method::INVOKE_WRITE) => self.invoke_write(),
             (object::DEVICE, method::QUERY_PORT) => self.query_port_method(),
+            (object::DEVICE, method::QUERY_GID_TABLE | method::QUERY_GID_ENTRY)
+                if self.nic.model.quirks.lacks_gid_table =>
+            {
+                Err(Errno::EPROTONOSUPPORT)
+            }
             (object::DEVICE, method::QUERY_GID_TABLE) => self.query_gid_table(),
             (object::DEVICE, method::QUERY_GID_ENTRY) => self.query_gid_entry(),
             (object::MR, method::REG_DMABUF_MR) => self.reg_dmabuf_mr(),
@@ -63,6 +68,11 @@ impl Command<'_, '_> {
                     offset_of!(abi::ExQueryDeviceResp, odp_caps),
                 );
                 self.carry(least, true, Self::ex_query_device)
+            }
+            command::CREATE_CQ | command::CREATE_QP
+                if self.nic.model.quirks.lacks_extended_create =>
+            {
+                Err(Errno::EOPNOTSUPP)
             }
             command::CREATE_CQ => {
                 let least = (

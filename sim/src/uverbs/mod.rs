@@ -18,7 +18,7 @@ use crate::wire::ip_of;
 use attributes::Ioctl;
 use rdma_sys::abi::{Attribute, IoctlHeader};
 use rdma_sys::neighbour::{self, NextHop};
-use rdma_sys::{DeviceInfo, DriverKind, Errno, Kernel, Mapping, PciId};
+use rdma_sys::{CopyOnFork, DeviceInfo, DriverKind, Errno, Kernel, Mapping, PciId};
 use std::sync::Arc;
 
 /// One opened file of a software device.
@@ -111,6 +111,22 @@ impl Kernel for DeviceFile {
 
     fn locked_memory_limit(&self) -> Option<u64> {
         self.with_device(|nic| Ok(nic.bus.account.limit())).ok()?
+    }
+
+    fn limit_passed_by(&self, bytes: usize) -> Option<u64> {
+        self.with_device(|nic| Ok(nic.bus.account.limit_passed_by(bytes)))
+            .ok()?
+    }
+
+    fn copy_on_fork(&self) -> CopyOnFork {
+        match self.with_device(|nic| Ok(nic.model.quirks.lacks_copy_on_fork)) {
+            Ok(true) => CopyOnFork::None,
+            _ => CopyOnFork::All,
+        }
+    }
+
+    fn own_counters(&self, _: u8) -> Option<Vec<(String, u64)>> {
+        self.with_device(|nic| Ok(nic.counters.named())).ok()
     }
 
     fn network(&self) -> &dyn rdma_sys::network::Network {

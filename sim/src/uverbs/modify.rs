@@ -118,6 +118,9 @@ impl Command<'_, '_> {
         let number = self.number(request.qp_handle, Handle::Qp)?;
         let (qp, limits) = (&self.nic.qps[&number], &self.nic.model.limits);
         let mut change = decode(&request, mask, qp.state)?;
+        if let Some(most) = self.nic.model.quirks.max_ack_timeout {
+            change.timeout = change.timeout.filter(|code| *code <= most);
+        }
         if change.qkey.is_some_and(|qkey| qkey.cast_signed() < 0) {
             return Err(Errno::EPERM);
         }

@@ -84,7 +84,8 @@ impl Command<'_, '_> {
         Ok(abi::ExQueryDeviceResp {
             base,
             response_length: self.response_length::<abi::ExQueryDeviceResp>(),
-            device_cap_flags_ex: base.device_cap_flags.into(),
+            device_cap_flags_ex: u64::from(base.device_cap_flags)
+                | (u64::from(self.nic.model.quirks.bounces_dma) * abi::DEVICE_CC_DMA_BOUNCE),
             ..Default::default()
         })
     }

@@ -1,6 +1,7 @@
 //! Errors of the control path. Each names the operation, the cause and, if there is one, the remedy.
 
 mod checks;
+mod errno;
 mod kind;
 mod post;
 mod refused;
@@ -9,9 +10,6 @@ use std::fmt;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
-
-use rdma_providers::Error as ProviderError;
-use rdma_sys::Errno;
 
 pub(crate) use self::checks::{check_bounds, check_count, check_number, check_range};
 pub use self::kind::ErrorKind;
@@ -358,13 +356,15 @@ pub enum Error {
         failure: Failure,
     },
     /// The kernel refused, for a reason that none of the other variants covers.
-    #[error("cannot {operation}: {error}{}", hint(.error))]
+    #[error("cannot {operation}: {error}{advice}")]
     #[non_exhaustive]
     System {
         /// What was being done.
         operation: &'static str,
         /// The kernel's answer.
         error: io::Error,
+        /// What that means for this operation, as it ends the message. It may be empty.
+        advice: &'static str,
     },
 }
 
@@ -441,21 +441,6 @@ fn quoted(reason: &str) -> String {
     }
 }
 
-fn hint(error: &io::Error) -> &'static str {
-    match error.raw_os_error() {
-        Some(libc::EINVAL) => {
-            " (the driver refused a value that is within the limits it reports; dmesg may name it)"
-        }
-        Some(libc::ENOMEM | libc::ENOSPC) => {
-            " (the device, its cgroup or the machine is out of resources; free some and try again)"
-        }
-        Some(libc::EMFILE) => " (raise the limit on open files with ulimit -n)",
-        Some(libc::EFAULT) => " (the memory must be mapped, writable and allowed to be pinned)",
-        Some(libc::EPERM | libc::EACCES) => " (the process lacks a privilege that this needs)",
-        _ => "",
-    }
-}
-
 impl Error {
     pub(crate) fn invalid(operation: &'static str, reason: impl Into<String>) -> Self {
         Self::Invalid {
@@ -490,76 +475,6 @@ impl Error {
         let reason = String::from_utf8_lossy(&data);
         let reason = reason.trim_end_matches('\0').to_owned();
         Self::Rejected { reason, data }
-    }
-
-    pub(crate) fn system(operation: &'static str, error: impl Into<io::Error>) -> Self {
-        Self::System {
-            operation,
-            error: error.into(),
-        }
-    }
-
-    pub(crate) fn routing_tables(errno: Errno) -> Self {
-        Self::system("read the addresses and routes through netlink", errno)
-    }
-
-    /// Explains a refused uverbs command.
-    pub(crate) fn kernel(operation: &'static str, errno: Errno) -> Self {
-        match errno {
-            Errno::EIO => Self::DeviceGone { operation },
-            Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT => Self::Unsupported {
-                operation,
-                reason: "this device's kernel driver does not support it".to_owned(),
-            },
-            Errno::ETIMEDOUT | Errno::EHOSTUNREACH | Errno::ENETUNREACH => Self::Unreachable {
-                reason: format!(
-                    "{errno} while trying to {operation} (check that its address answers ping \
-                     from this port's interface)"
-                ),
-            },
-            _ => Self::system(operation, errno),
-        }
-    }
-
-    /// Explains a refused command that pins `bytes`, under a locked-memory limit if there is one.
-    pub(crate) fn pinning(
-        operation: &'static str,
-        errno: Errno,
-        bytes: usize,
-        limit: Option<u64>,
-    ) -> Self {
-        match (errno, limit) {
-            (Errno::ENOMEM, Some(limit)) | (Errno::EPERM, Some(limit @ 0)) => Self::LockedMemory {
-                operation,
-                bytes: bytes as u64,
-                limit,
-            },
-            _ => Self::kernel(operation, errno),
-        }
-    }
-
-    pub(crate) fn provider(
-        operation: &'static str,
-        error: ProviderError,
-        locked_limit: Option<u64>,
-    ) -> Self {
-        match error {
-            ProviderError::Kernel(errno) => Self::kernel(operation, errno),
-            ProviderError::Pinning { errno, bytes } => {
-                Self::pinning(operation, errno, bytes, locked_limit)
-            }
-            ProviderError::Limit { what, asked, limit } => Self::OutOfRange {
-                what,
-                asked,
-                least: 0,
-                most: limit,
-            },
-            ProviderError::Unreachable(reason) => Self::Unreachable { reason },
-            ProviderError::Unsupported(_) | ProviderError::Unexpected(_) => Self::Unsupported {
-                operation,
-                reason: error.to_string(),
-            },
-        }
     }
 }
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use rdma_providers::driver::RecvSize;
+use rdma_providers::hns::layout::HIP08;
 use rdma_providers::work::MAX_SEGMENTS;
 use typed_builder::TypedBuilder;
 
-use crate::device::DeviceInfo;
-use crate::types::error::{Result, check_count};
+use crate::device::Device;
+use crate::types::error::{Result, check_count, check_range};
 use crate::types::settings::settings;
 
 /// That of rdma-core's examples.
@@ -86,7 +87,7 @@ impl RecvCaps {
 /// Its builder has these setters, all optional:
 ///
 /// - `ack_timeout(Duration)`: how long to wait for an acknowledgement: 4.096 µs times a power of
-///   two, up to 8,796 s. The default is 268 ms.
+///   two, up to 8,796 s (4.29 s on hns HIP08). The default is 268 ms.
 /// - `retries(u8)`: how often to send again after that, up to 7. The default is 6. Soft-RoCE would
 ///   take 7 to mean for ever, so there 7 gives 6.
 /// - `rnr_retries(Option<u8>)`: how often to send again when the peer has no receive posted: up to
@@ -116,16 +117,30 @@ pub struct Retries {
 }
 
 impl Retries {
-    /// rxe never counts a retry count of 7 down. A higher one is kept, so that it is refused.
-    pub(crate) fn finite_on(mut self, device: &DeviceInfo) -> Self {
-        if device.driver() == "rxe" && self.retries == MAX_FINITE_RETRIES + 1 {
-            self.retries = MAX_FINITE_RETRIES;
+    /// Settings that mean on `device` what they say, since some drivers take others in silence.
+    pub(crate) fn suited_to(mut self, device: &Device) -> Result<Self> {
+        match device.info().driver() {
+            // It never counts 7 down. A higher count is kept, so that it is refused.
+            "rxe" if self.retries == MAX_FINITE_RETRIES + 1 => self.retries = MAX_FINITE_RETRIES,
+            "hns" if device.attributes().hardware_version() == HIP08 => {
+                let micros = self.ack_timeout.as_nanos().div_ceil(1000).try_into();
+                let what = "on HIP08, an ACK timeout in microseconds";
+                check_range(
+                    what,
+                    micros.unwrap_or(u64::MAX),
+                    0,
+                    HIP08_MAX_ACK_TIMEOUT_MICROS,
+                )?;
+            }
+            _ => {}
         }
-        self
+        Ok(self)
     }
 }
 
 pub(crate) const DEFAULT_RNR_DELAY: Duration = Duration::from_micros(640);
+/// Code 20. Its driver ignores a higher one, which leaves no timeout at all.
+const HIP08_MAX_ACK_TIMEOUT_MICROS: u64 = (4096 << 20) / 1000;
 /// The highest retry count that ends on every device.
 pub(crate) const MAX_FINITE_RETRIES: u8 = 6;
 

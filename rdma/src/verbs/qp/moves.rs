@@ -190,7 +190,7 @@ impl Core {
 
     pub fn ready_to_send(&mut self, retries: Retries) -> Result<()> {
         let (operation, is_reliable) = ("move the queue pair to RTS", self.transport == Kind::Rc);
-        let retries = retries.finite_on(self.domain.device().info());
+        let retries = retries.suited_to(self.domain.device())?;
         let link = self.link_in(operation, Stage::Rtr)?;
         let command =
             command::ready_to_send(link.psn, is_reliable.then_some((retries, link.read_depth)))?;

@@ -42,8 +42,13 @@ impl Script {
         specs.into_iter().for_each(|spec| self.create_qp(spec));
         if self.qps.iter().any(|qp| qp.spec.transport == Transport::Ud) {
             self.addresses = 3;
+            let mut level = None;
             for _ in 0..self.addresses {
-                let route = self.route();
+                let mut route = self.route();
+                // libhns lets the service level change between datagrams, which loses CQEs.
+                if self.family == rdma_sys::DriverKind::Hns {
+                    route.service_level = *level.get_or_insert(route.service_level);
+                }
                 self.step(Step::CreateAddress(route));
             }
         }
