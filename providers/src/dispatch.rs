@@ -90,19 +90,3 @@ macro_rules! with_ring {
         }
     };
 }
-
-/// As [`with_ring`], but does nothing for rxe.
-///
-/// It is for code that is inlined into users' loops. rxe's doorbell is a system call, so it gains
-/// nothing there.
-#[macro_export]
-macro_rules! with_card_ring {
-    ($any:ident, $value:expr, |$ring:ident| $body:expr) => {
-        match $value {
-            $crate::dispatch::$any::Mlx5($ring) => $body,
-            $crate::dispatch::$any::Mlx4($ring) => $body,
-            $crate::dispatch::$any::Hns($ring) => $body,
-            $crate::dispatch::$any::Other(_) => {}
-        }
-    };
-}

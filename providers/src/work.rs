@@ -109,6 +109,11 @@ pub struct Written {
     pub words: [u32; 2],
 }
 
+// SAFETY: it is only an address, which nothing but its own ring follows, through `&mut`.
+unsafe impl Send for Written {}
+// SAFETY: `&Written` gives only the address.
+unsafe impl Sync for Written {}
+
 /// A send queue.
 ///
 /// One request is `write`, `ring`. A batch is `write`, then `chain` and `write` for each further
@@ -188,6 +193,11 @@ pub unsafe trait RecvRing: Send + Sync {
 /// The device writes no memory for a receive but its segments. No two outstanding receives have the
 /// same index, and one CQE at most names each, on whichever completion queue.
 pub unsafe trait SharedRing: Send + Sync {
+    /// Whether a queue pair that enters the error state is sure to raise `LAST_WQE_REACHED`.
+    fn reports_last_wqe(&self) -> bool {
+        true
+    }
+
     /// What the next [`write`](Self::write) will return. There must be room for it.
     fn next_index(&self) -> u32;
 

@@ -84,6 +84,9 @@ mod datapath;
 mod device;
 mod lifeline;
 mod memory;
+#[cfg(all(test, loom))]
+mod model;
+mod ring;
 mod types;
 mod verbs;
 mod work;
@@ -102,7 +105,7 @@ pub use memory::{
 pub use types::error::{Error, ErrorKind, Refused, Result};
 pub use types::{mtu, rights, state, transport};
 pub use verbs::cq::{
-    CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Completions,
+    CompletionOptions, CompletionQueue, CompletionQueueHandle, CompletionQueueId, Completions, Run,
 };
 pub use verbs::qp::{
     AbortHandle, AnyQueuePair, Batch, Endpoint, InlineScatter, QueuePair, QueuePairAttributes,

@@ -7,6 +7,7 @@
 #include <time.h>
 
 enum { DEPTH = 64, BATCH = 16, WORD = 8, MESSAGE = 32, SLOT = 64 };
+enum { CONNECTIONS = 16, ECHO_MESSAGE = 200, ECHO_SLOT = 256 };
 
 struct end {
     struct ibv_cq *cq;
@@ -18,6 +19,11 @@ struct end {
 /* Everything that a measured loop needs is prepared here, as a tuned program would. */
 static struct rig {
     struct end rc, rc_peer, shared, shared_peer, ud;
+    struct end servers[CONNECTIONS], clients[CONNECTIONS];
+    uint64_t echoes;
+    struct ibv_sge reply_data, echo_slot;
+    struct ibv_send_wr reply;
+    struct ibv_recv_wr echo_receive;
     struct ibv_srq *srq;
     struct ibv_ah *ah;
     uint64_t local, remote;
@@ -202,6 +208,62 @@ static void empty_polls(struct rig *r)
         CHECK(!ibv_poll_cq(r->rc.cq, 1, &done));
 }
 
+/* A wr_id is the index of a buffer, whose low bits are the index of its connection. */
+static inline void echo_receive(struct rig *r, struct end *ends, uint64_t id)
+{
+    struct ibv_recv_wr *bad;
+    r->echo_receive.wr_id = id;
+    r->echo_slot.addr = r->echoes + id * ECHO_SLOT;
+    CHECK(!ibv_post_recv(ends[id % CONNECTIONS].qp, &r->echo_receive, &bad));
+}
+
+static inline __attribute__((always_inline)) void
+echo_send(struct rig *r, struct end *ends, uint64_t id, uint32_t length)
+{
+    struct ibv_qp_ex *qp = ends[id % CONNECTIONS].qp_ex;
+    struct ibv_send_wr *bad;
+    if (qp) {
+        ibv_wr_start(qp);
+        qp->wr_id = id;
+        qp->wr_flags = IBV_SEND_SIGNALED;
+        ibv_wr_send(qp);
+        ibv_wr_set_sge(qp, r->lkey, r->echoes + id * ECHO_SLOT, length);
+        CHECK(!ibv_wr_complete(qp));
+    } else {
+        r->reply.wr_id = id;
+        r->reply_data.addr = r->echoes + id * ECHO_SLOT;
+        r->reply_data.length = length;
+        CHECK(!ibv_post_send(ends[id % CONNECTIONS].qp, &r->reply, &bad));
+    }
+}
+
+/* Until the queue is empty: sends each message back, and then posts its buffer again. */
+static void serve(struct rig *r)
+{
+    struct ibv_cq_ex *cq = r->servers[0].cq_ex;
+    struct ibv_poll_cq_attr attr = {};
+    struct ibv_wc done[BATCH];
+    if (cq) {
+        CHECK(!ibv_start_poll(cq, &attr));
+        do {
+            CHECK(cq->status == IBV_WC_SUCCESS);
+            if (ibv_wc_read_opcode(cq) == IBV_WC_RECV)
+                echo_send(r, r->servers, cq->wr_id, ibv_wc_read_byte_len(cq));
+            else
+                echo_receive(r, r->servers, cq->wr_id);
+        } while (!ibv_next_poll(cq));
+        ibv_end_poll(cq);
+    } else for (int count; (count = ibv_poll_cq(r->servers[0].cq, BATCH, done)) > 0;) {
+        for (int i = 0; i < count; i++) {
+            CHECK(done[i].status == IBV_WC_SUCCESS);
+            if (done[i].opcode == IBV_WC_RECV)
+                echo_send(r, r->servers, done[i].wr_id, done[i].byte_len);
+            else
+                echo_receive(r, r->servers, done[i].wr_id);
+        }
+    }
+}
+
 static void collect(struct end *end, int expected, region *how, bool is_measured)
 {
     verbs_preload_run_until_idle();
@@ -255,6 +317,18 @@ static void datagram_round(int steps)
     collect(&the_rig.ud, DEPTH, poll_each, false);
 }
 
+static void echo_round(int steps)
+{
+    for (uint64_t i = 0; i < DEPTH; i++) {
+        echo_receive(&the_rig, the_rig.clients, DEPTH + i);
+        echo_send(&the_rig, the_rig.clients, 2 * DEPTH + i, ECHO_MESSAGE);
+    }
+    /* First the messages arrive, and then the replies complete. */
+    collect(the_rig.servers, DEPTH, serve, steps & POLL);
+    collect(the_rig.servers, DEPTH, serve, steps & POLL);
+    collect(the_rig.clients, 2 * DEPTH, poll_each, false);
+}
+
 static const struct {
     const char *name;
     void (*round)(int);
@@ -274,14 +348,16 @@ static const struct {
     {"attached", write_round, POST, DEPTH},
     {"recv_cycle", message_round, RECEIVE | POLL, DEPTH},
     {"srq_cycle", shared_round, RECEIVE | POLL, DEPTH},
+    {"attached16", batch_round, POST | POLL, DEPTH / BATCH},
+    {"echo", echo_round, POST | POLL, DEPTH},
 };
 
 /* Each interface is the extended one if that was asked for and the driver has it. */
-static struct end create_end(enum ibv_qp_type type, struct ibv_srq *srq, bool has_threads)
+static struct end create_cq(int entries, bool has_threads)
 {
     struct end end = {};
     struct ibv_cq_init_attr_ex cq = {
-        .cqe = 2 * DEPTH,
+        .cqe = entries,
         .wc_flags = IBV_WC_EX_WITH_BYTE_LEN,
         .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS | (has_threads ? IBV_CQ_INIT_ATTR_MASK_PD : 0),
         .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
@@ -295,7 +371,11 @@ static struct end create_end(enum ibv_qp_type type, struct ibv_srq *srq, bool ha
     CHECK(lockless);
     end.cq = ibv_cq_ex_to_cq(lockless);
     end.cq_ex = extended ? lockless : NULL;
+    return end;
+}
 
+static struct end create_qp(struct end end, enum ibv_qp_type type, struct ibv_srq *srq)
+{
     struct ibv_qp_init_attr_ex qp = {
         .qp_type = type,
         .send_cq = end.cq,
@@ -315,7 +395,7 @@ static struct end create_end(enum ibv_qp_type type, struct ibv_srq *srq, bool ha
 
 static void prepare(struct rig *r)
 {
-    static _Alignas(4096) char memory[2][DEPTH * SLOT];
+    static _Alignas(4096) char memory[2 + 3 * ECHO_SLOT / SLOT][DEPTH * SLOT];
     context = open_device(0);
     CHECK(pd = ibv_alloc_pd(context));
     struct ibv_mr *mr = ibv_reg_mr(pd, memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
@@ -327,16 +407,25 @@ static void prepare(struct rig *r)
     if (thread)
         CHECK(pd = ibv_alloc_parent_domain(context, &(struct ibv_parent_domain_init_attr){.pd = pd, .td = thread}));
     CHECK(r->srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1, 0}}));
-    r->rc = create_end(IBV_QPT_RC, NULL, thread);
-    r->rc_peer = create_end(IBV_QPT_RC, NULL, thread);
-    r->shared = create_end(IBV_QPT_RC, r->srq, thread);
-    r->shared_peer = create_end(IBV_QPT_RC, NULL, thread);
-    r->ud = create_end(IBV_QPT_UD, NULL, thread);
+    r->rc = create_qp(create_cq(2 * DEPTH, thread), IBV_QPT_RC, NULL);
+    r->rc_peer = create_qp(create_cq(2 * DEPTH, thread), IBV_QPT_RC, NULL);
+    r->shared = create_qp(create_cq(2 * DEPTH, thread), IBV_QPT_RC, r->srq);
+    r->shared_peer = create_qp(create_cq(2 * DEPTH, thread), IBV_QPT_RC, NULL);
+    r->ud = create_qp(create_cq(2 * DEPTH, thread), IBV_QPT_UD, NULL);
     connect_to(r->rc.qp, address, r->rc_peer.qp->qp_num);
     connect_to(r->rc_peer.qp, address, r->rc.qp->qp_num);
     connect_to(r->shared.qp, address, r->shared_peer.qp->qp_num);
     connect_to(r->shared_peer.qp, address, r->shared.qp->qp_num);
     connect_to(r->ud.qp, address, 0);
+    struct end server_cq = create_cq(2 * CONNECTIONS * DEPTH, thread);
+    struct end client_cq = create_cq(2 * CONNECTIONS * DEPTH, thread);
+    for (int i = 0; i < CONNECTIONS; i++)
+        r->servers[i] = create_qp(server_cq, IBV_QPT_RC, NULL);
+    for (int i = 0; i < CONNECTIONS; i++) {
+        r->clients[i] = create_qp(client_cq, IBV_QPT_RC, NULL);
+        connect_to(r->servers[i].qp, address, r->clients[i].qp->qp_num);
+        connect_to(r->clients[i].qp, address, r->servers[i].qp->qp_num);
+    }
 
     r->local = (uintptr_t)memory[0];
     r->remote = (uintptr_t)memory[1];
@@ -353,6 +442,13 @@ static void prepare(struct rig *r)
     r->datagram = (struct ibv_send_wr){.sg_list = &r->word, .num_sge = 1, .opcode = IBV_WR_SEND,
                                        .send_flags = IBV_SEND_SIGNALED,
                                        .wr.ud = {r->ah, r->ud.qp->qp_num, Q_KEY}};
+    r->echoes = (uintptr_t)memory[2];
+    r->reply_data = r->echo_slot = (struct ibv_sge){r->echoes, ECHO_SLOT, r->lkey};
+    r->echo_receive = (struct ibv_recv_wr){.sg_list = &r->echo_slot, .num_sge = 1};
+    r->reply = (struct ibv_send_wr){.sg_list = &r->reply_data, .num_sge = 1, .opcode = IBV_WR_SEND,
+                                    .send_flags = IBV_SEND_SIGNALED};
+    for (uint64_t i = 0; i < DEPTH; i++)
+        echo_receive(r, r->servers, i);
     for (int i = 0; i < BATCH; i++) {
         r->sges[i] = r->word;
         r->chain[i] = r->write;

@@ -6,6 +6,7 @@ mod arm;
 mod bench;
 mod cargo;
 mod guide;
+mod layers;
 mod package;
 mod packages;
 mod paths;
@@ -32,6 +33,8 @@ enum Task {
     Cache,
     /// Build the guide and the API's documentation, and check their links.
     Guide,
+    /// Check that the modules of the safe API form layers, with no cycle.
+    Layers,
     /// Package the crates, and use them from outside the checkout.
     Package,
     /// Try to break the safety promise, with random programs, loom and fuzzing.
@@ -49,6 +52,7 @@ fn main() -> anyhow::Result<()> {
         Task::Abi(args) => abi::run(args),
         Task::Api(args) => api::run(args),
         Task::Guide => guide::run(),
+        Task::Layers => layers::run(),
         Task::Package => package::run(),
         Task::Arm(args) => arm::run(args),
         Task::Bench(args) => bench::run(args),

@@ -1,7 +1,7 @@
 //! The completion queue: a ring with no spare entry, whose owner bits flip on each lap.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rdma_sys::abi::hns;
 use rdma_sys::{Errno, Pages, barrier};
@@ -187,7 +187,7 @@ unsafe impl CompletionRing for CompletionQueue {
         let next = unsafe { self.next.add(self.ring.stride) };
         self.next = next;
         barrier::before_consumer_index();
-        self.ring.record.word().store(position, Relaxed);
+        self.ring.record.word().store(position, Release);
         if next >= self.detour {
             self.wrap_or_ring();
         }

@@ -82,6 +82,11 @@ impl SharedQueue {
 
 // SAFETY: a WQE names only its segments, and an index is handed out again only once it is freed.
 unsafe impl SharedRing for SharedQueue {
+    /// Linux 6.1 does not.
+    fn reports_last_wqe(&self) -> bool {
+        false
+    }
+
     #[inline(always)]
     fn next_index(&self) -> u32 {
         *self

@@ -1,16 +1,23 @@
-//! What a queue's producer (its queue pair) and its consumer (a completion queue) share.
+//! Posting and polling, and who owns a request's memory in between.
 //!
-//! The producer writes a slot for each request and never takes one back. Only the consumer does,
-//! when a CQE covers it or a notice says that the device has let go. The two may be on different
-//! threads, and share no lock on the way of a successful request.
+//! A post moves the request's buffers into a slot, whose other end belongs to a completion queue's
+//! [poller](poll::Poller). The poller takes them out again only with a [`Finished`](slot::Finished),
+//! which comes from a CQE or from the kernel's word that the queue has stopped. The two ends may be
+//! on different threads, and share no lock on the way of a successful request.
+//!
+//! Each operation has a *fast path*, which is inlined into the caller and takes the common case,
+//! and a *general path*, which is one call and takes everything else.
 
-pub(crate) mod inbox;
-pub(crate) mod ledger;
+pub(crate) mod completion_queue;
+mod drain;
+mod notices;
 pub(crate) mod pair;
-pub(crate) mod prefixes;
-pub(crate) mod receiver;
+pub(crate) mod poll;
+mod prefixes;
+pub(crate) mod queues;
+pub(crate) mod recv;
+mod scatter;
 pub(crate) mod send;
 pub(crate) mod shared;
-pub(crate) mod shared_receiver;
-pub(crate) mod slot;
-pub(crate) mod sync;
+pub(crate) mod shared_recv;
+mod slot;

@@ -2,6 +2,8 @@
 //!
 //! They get a segment of their own, so that the user's memory holds the payload alone.
 
+use std::sync::Arc;
+
 use rdma_providers::work::Segment;
 
 use crate::memory::Exposed;
@@ -16,10 +18,10 @@ pub(crate) struct Prefixes {
 }
 
 impl Prefixes {
-    pub fn new(pd: &ProtectionDomain, count: usize) -> Result<Box<Self>> {
+    pub fn new(pd: &ProtectionDomain, count: usize) -> Result<Arc<Self>> {
         let buffer = pd.buffer(count * PREFIX_BYTES)?;
         let first = buffer.segment(PREFIX_BYTES as u32);
-        Ok(Box::new(Self {
+        Ok(Arc::new(Self {
             memory: buffer.expose(LocalOnly)?,
             first,
         }))
@@ -33,10 +35,12 @@ impl Prefixes {
         }
     }
 
-    pub fn read(&self, index: usize) -> [u8; PREFIX_BYTES] {
+    /// `None` if there is no such slot.
+    pub fn read(&self, index: usize) -> Option<[u8; PREFIX_BYTES]> {
         let mut prefix = [0; PREFIX_BYTES];
-        let read = self.memory.copy_out(index * PREFIX_BYTES, &mut prefix);
-        debug_assert!(read.is_ok(), "every slot has a prefix");
-        prefix
+        self.memory
+            .copy_out(index * PREFIX_BYTES, &mut prefix)
+            .ok()?;
+        Some(prefix)
     }
 }

@@ -1,79 +1,84 @@
-//! One outstanding request.
+//! One outstanding request, and what it takes to get its buffers back.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
+
 use crate::memory::Buffers;
-use crate::verbs::qp::QueuePairId;
+use crate::ring::TagMask;
+use crate::types::ids::QueuePairId;
 use crate::work::completion::{Completion, Kind};
 
-const KIND_SHIFT: u32 = u16::BITS;
-const LENGTH_SHIFT: u32 = u32::BITS;
-const IS_FLUSH: u32 = (Kind::Flush as u32) << KIND_SHIFT;
-
-pub(crate) struct Slot {
-    token: u64,
-    buffers: Buffers,
-    /// The counter, the kind and the length, so that one store writes them and one test checks them.
-    packed: u64,
-}
-
-/// The bits that [`Slot::is_plainly_for`] compares.
+/// What a slot records beside its [`InFlight`]: the counter that a send's CQE will carry, the kind
+/// of request, and how many bytes the device may write.
 #[derive(Clone, Copy)]
-pub(crate) struct CounterMask(u32);
+pub(super) struct Tag(pub u64);
 
-impl CounterMask {
-    pub fn new(bits: u16) -> Self {
-        Self(u32::from(bits) | IS_FLUSH)
+impl Tag {
+    const KIND_SHIFT: u32 = u16::BITS;
+    const LENGTH_SHIFT: u32 = u32::BITS;
+
+    #[inline(always)]
+    pub fn new(kind: Kind, counter: u16, length: u32) -> Self {
+        Self(
+            u64::from(counter)
+                | u64::from(kind.0) << Self::KIND_SHIFT
+                | u64::from(length) << Self::LENGTH_SHIFT,
+        )
+    }
+
+    /// Matches a user's request, and no flush, whose counter agrees in `counter_bits`.
+    #[inline(always)]
+    pub fn users_request(counter_bits: u16) -> TagMask {
+        TagMask::new(Self::new(Kind::FLUSH, counter_bits, 0).0 as u32)
     }
 
     #[inline(always)]
-    pub fn bits(self) -> u16 {
+    pub fn counter(self) -> u16 {
         self.0 as u16
     }
+
+    #[inline(always)]
+    pub fn kind(self) -> Kind {
+        Kind((self.0 >> Self::KIND_SHIFT) as u8)
+    }
+
+    #[inline(always)]
+    pub fn length(self) -> u32 {
+        (self.0 >> Self::LENGTH_SHIFT) as u32
+    }
 }
 
-impl Slot {
-    /// `length` is how many bytes the device may write; 0 for SEND and WRITE.
-    #[inline(always)]
-    pub fn new(token: u64, buffers: Buffers, kind: Kind, length: u32) -> Self {
-        Self {
-            token,
-            buffers,
-            packed: (kind as u64) << KIND_SHIFT | u64::from(length) << LENGTH_SHIFT,
-        }
-    }
+/// Proof that the device has finished with one request's memory.
+pub(super) struct Finished(());
 
-    /// Adds what the CQE of a send-queue request will carry.
+impl Finished {
+    /// # Safety
+    /// It is used for one request, which a CQE covers or a confirmed reset, destroy or removal has
+    /// ended.
     #[inline(always)]
-    pub fn counted(mut self, counter: u16) -> Self {
-        self.packed |= u64::from(counter);
-        self
+    pub unsafe fn new() -> Self {
+        Self(())
     }
+}
 
-    #[inline(always)]
-    pub fn counter(&self) -> u16 {
-        self.packed as u16
-    }
+/// Where a completion says that it comes from.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub queue_pair: QueuePairId,
+    pub generation: u32,
+}
 
-    #[inline(always)]
-    pub fn kind(&self) -> Kind {
-        // SAFETY: `new` put a `Kind`, which is one byte, in these bits.
-        unsafe { std::mem::transmute((self.packed >> KIND_SHIFT) as u8) }
-    }
+/// A request that the device may be working on. Dropping it leaks its buffers.
+pub(super) struct InFlight {
+    token: u64,
+    buffers: ManuallyDrop<Buffers>,
+}
 
-    /// `None` if it is the queue's own request.
+impl InFlight {
     #[inline(always)]
-    pub fn unless_flush(self) -> Option<Self> {
-        if self.packed as u32 & IS_FLUSH == 0 {
-            return Some(self);
-        }
-        // It has no buffers; this spares the caller their drop code.
-        std::mem::forget(self);
-        None
-    }
-
-    #[inline(always)]
-    pub fn length(&self) -> u32 {
-        (self.packed >> LENGTH_SHIFT) as u32
+    pub fn new(token: u64, buffers: Buffers) -> Self {
+        let buffers = ManuallyDrop::new(buffers);
+        Self { token, buffers }
     }
 
     #[inline(always)]
@@ -81,25 +86,23 @@ impl Slot {
         !self.buffers.is_empty()
     }
 
-    /// Whether it is a user's request, and the one whose CQE carries `counter`.
     #[inline(always)]
-    pub fn is_plainly_for(&self, counter: u16, mask: CounterMask) -> bool {
-        (self.packed as u32 ^ u32::from(counter)) & mask.0 == 0
+    pub fn buffers(&mut self, _: &Finished) -> &mut Buffers {
+        &mut self.buffers
     }
 
     /// Its completion, as a plain success.
     #[inline(always)]
-    pub fn complete(self, queue_pair: QueuePairId) -> Completion {
-        let (kind, length) = (self.kind(), self.length());
+    pub fn complete(self, _: Finished, tag: Tag, origin: Origin) -> Completion {
         Completion {
             token: self.token,
-            queue_pair,
-            buffers: self.buffers,
-            kind,
-            length,
+            queue_pair: origin.queue_pair,
+            generation: origin.generation,
+            buffers: ManuallyDrop::into_inner(self.buffers),
+            kind: tag.kind(),
+            length: tag.length(),
             immediate: None,
-            failure: None,
-            datagram: None,
+            detail: Default::default(),
         }
     }
 }

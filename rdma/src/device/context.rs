@@ -22,6 +22,8 @@ pub(crate) struct Context {
     pub completion_queues: Registry<dyn CompletionQueueEvents>,
     pub observers: Registry<dyn Observer>,
     is_gone: AtomicBool,
+    /// The kernel has destroyed all its objects.
+    is_removed: AtomicBool,
     /// Read-held from a queue pair's destroy until its completion queues have their notices.
     teardowns: RwLock<()>,
 }
@@ -61,6 +63,7 @@ impl Context {
             completion_queues: Registry(Mutex::default()),
             observers: Registry(Mutex::default()),
             is_gone: AtomicBool::new(false),
+            is_removed: AtomicBool::new(false),
             teardowns: RwLock::new(()),
             driver,
             info,
@@ -90,8 +93,18 @@ impl Context {
         Err(Error::invalid(operation, reason))
     }
 
+    /// Whether there has been a fatal event. The device may still be using memory.
+    pub fn is_gone(&self) -> bool {
+        self.is_gone.load(Ordering::SeqCst)
+    }
+
+    /// Whether the kernel has confirmed that the device has let go of everything.
+    pub fn is_removed(&self) -> bool {
+        self.is_removed.load(Ordering::SeqCst)
+    }
+
     pub fn check_present(&self, operation: &'static str) -> Result<()> {
-        if self.is_gone.load(Ordering::SeqCst) {
+        if self.is_gone() {
             Err(Error::DeviceGone { operation })
         } else {
             Ok(())
@@ -124,7 +137,10 @@ impl Context {
             .iter()
             .filter(|pair| !pair.stop())
             .count();
-        if running == 0 || self.driver.wait_until_gone() {
+        if running > 0 && self.driver.wait_until_gone() {
+            self.is_removed.store(true, Ordering::SeqCst);
+        }
+        if running == 0 || self.is_removed() {
             for queue in self.completion_queues.all() {
                 queue.device_gone();
             }

@@ -35,7 +35,8 @@ const BACKLOG_LIMIT: usize = 4096;
 #[non_exhaustive]
 pub enum Event {
     /// The device was unplugged or has failed for good. Outstanding requests now complete with
-    /// [`Cause::DeviceGone`].
+    /// [`Cause::DeviceGone`]. A shared receive queue's come back from its
+    /// [`destroy`](crate::SharedReceiveQueue::destroy).
     #[doc(alias = "IBV_EVENT_DEVICE_FATAL")]
     DeviceGone,
     /// A port can carry traffic.
@@ -74,7 +75,8 @@ pub enum Event {
         port: u8,
     },
     /// A completion queue has overflowed, and has lost completions. Reset or drop its queue pairs
-    /// to get their buffers back.
+    /// to get their buffers back. Shared receives whose completions were lost come back only from
+    /// their queue's [`destroy`](crate::SharedReceiveQueue::destroy).
     #[doc(alias = "IBV_EVENT_CQ_ERR")]
     #[non_exhaustive]
     CompletionQueueFailed {
@@ -164,13 +166,14 @@ impl fmt::Display for Event {
 }
 
 impl Event {
-    fn is_failure(self) -> bool {
+    fn concerns_observers(self) -> bool {
         matches!(
             self,
             Self::DeviceGone
                 | Self::CompletionQueueFailed { .. }
                 | Self::QueuePairFailed { .. }
                 | Self::SharedQueueFailed { .. }
+                | Self::LastReceiveTaken { .. }
         )
     }
 
@@ -246,9 +249,13 @@ impl Context {
                             .inspect(|pair| pair.failed(cause)),
                     );
                 }
+                Event::LastReceiveTaken { queue_pair } => {
+                    let pair = self.queue_pairs.get(queue_pair.0);
+                    concerned.extend(pair.inspect(|pair| pair.last_wqe_reached()));
+                }
                 _ => {}
             }
-            if event.is_failure() {
+            if event.concerns_observers() {
                 failures.push(event);
             }
             if backlog.len() == BACKLOG_LIMIT {
@@ -266,9 +273,6 @@ impl Context {
 
 impl Device {
     /// Takes the oldest event, if there is one. It never waits. Only the latest 4,096 are kept.
-    ///
-    /// An unplugged card writes no completions, so a program that only ever
-    /// [polls](crate::CompletionQueue::poll) should call this now and then.
     #[doc(alias = "ibv_get_async_event")]
     pub fn poll_event(&self) -> Option<Event> {
         self.0.collect_events();

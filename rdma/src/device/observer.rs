@@ -9,6 +9,9 @@ pub(crate) trait QueuePairEvents: std::any::Any + Send + Sync {
     /// The device has moved it to the error state.
     fn failed(&self, cause: Cause);
 
+    /// It will complete no more receives of its shared queue.
+    fn last_wqe_reached(&self);
+
     /// Stops it for good after a fatal device event, and says whether the kernel did.
     fn stop(&self) -> bool;
 }
@@ -21,11 +24,12 @@ pub(crate) trait CompletionQueueEvents: Send + Sync {
 
 /// Registered under its completion queue's id.
 pub(crate) trait Observer: Send + Sync {
-    /// Something on the device has failed or been aborted. Any of this crate's locks may be held.
+    /// Something on the device has failed, been aborted, or taken its last shared receive. No lock of
+    /// the data path is held, but the caller may be polling, or resetting or dropping a queue pair.
     fn failed(&self, event: Event);
 
     /// One of its queue pairs has been reset or destroyed. None of this crate's locks is held.
-    fn closed(&self, queue_pair: QueuePairId);
+    fn closed(&self, _queue_pair: QueuePairId) {}
 }
 
 impl Context {

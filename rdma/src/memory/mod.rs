@@ -26,7 +26,7 @@ mod storage;
 mod waiters;
 
 pub use attached::{Attachable, Attached, AttachedRange, Writable};
-pub(crate) use attached::{Attachment, Piece};
+pub(crate) use attached::{Attachment, Piece, Uses};
 pub use buffer::Buffer;
 pub use buffers::{Buffers, BuffersIntoIter};
 pub(crate) use claim::Claim;

@@ -96,7 +96,7 @@ impl Queues {
         self.deliver(2 * self.cq.capacity());
     }
 
-    fn pair(&self, id: QueuePairId) -> Option<Arc<crate::datapath::pair::Pair>> {
+    fn pair(&self, id: QueuePairId) -> Option<Arc<crate::datapath::pair::PairState>> {
         let pair: Arc<dyn std::any::Any + Send + Sync> = self.context.queue_pairs.get(id.0)?;
         pair.downcast().ok()
     }
@@ -110,7 +110,7 @@ impl Queues {
         let early = self.early.entry(id).or_default();
         match &self.srq {
             // It has one more than its limit, so its adoption will say what happened.
-            Some((_, limit)) if pair.shared.is_some() && early.len() > *limit => {
+            Some((_, limit)) if pair.draining_for().is_some() && early.len() > *limit => {
                 let _ = pair.abort(Cause::Aborted);
             }
             _ => early.push(completion),

@@ -28,7 +28,7 @@ pub struct Message {
 impl Message {
     /// `None` unless the receive was one buffer.
     pub(super) fn of(completion: Completion) -> Option<Self> {
-        let is_write = completion.kind == Kind::WriteArrived;
+        let is_write = completion.kind == Kind::WRITE_ARRIVED;
         let is_one_buffer = completion.buffers.len() == 1;
         Some(Self {
             immediate: completion.immediate,

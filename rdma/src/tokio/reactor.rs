@@ -110,18 +110,17 @@ impl Reactor {
         &self,
         qp: &mut AnyQueuePair<T, R>,
     ) -> Result<()> {
-        let mut sides = qp.core.sides();
-        if !sides.all(|(_, side)| Arc::ptr_eq(&side.queue, &self.hub.cq.0)) {
+        let mut sides = qp.core.queues.completion_queues.iter();
+        if !sides.all(|queue| Arc::ptr_eq(queue, &self.hub.cq.0)) {
             let reason = "it completes on another queue (give the reactor to both `send` and `recv` when creating it)";
             return Err(Error::invalid(ADOPT, reason));
         }
-        drop(sides);
         let mut queues = lock(&self.hub.queues);
         if let Some(end) = queues.stopped {
             return Err(end.error(ADOPT));
         }
         queues.catch_up();
-        if let Some(slots) = &qp.core.pair().shared {
+        if let Some(slots) = &qp.core.queues.shared {
             let is_ours = queues
                 .srq
                 .as_ref()
@@ -133,7 +132,7 @@ impl Reactor {
                 .ok_or_else(|| Error::invalid(ADOPT, reason));
         }
         let unread = queues.early_messages(qp.id());
-        let held = unread + qp.core.pair().recv.outstanding() as usize;
+        let held = unread + qp.core.queues.receiver.outstanding();
         let room = qp.recv_room().saturating_sub(unread);
         drop(queues);
         let receives = std::iter::from_fn(|| Some((self.hub.pool.take()?, 0)));
@@ -162,11 +161,11 @@ impl Reactor {
         if let Some(end) = queues.stopped {
             return Err(Refused::new(end.error(ADOPT), qp));
         }
-        if qp.core.pair().send.outstanding() > 0 {
+        if qp.core.queues.sender.outstanding() > 0 {
             let (operation, reason) = (ADOPT, "its send queue is in use (adopt it before sending)");
             return Err(Refused::new(Error::InUse { operation, reason }, qp));
         }
-        let allowance = match (&queues.srq, &qp.core.pair().shared) {
+        let allowance = match (&queues.srq, &qp.core.queues.shared) {
             (Some((_, limit)), Some(_)) => Allowance::Shared {
                 unread: 0.into(),
                 limit: *limit,

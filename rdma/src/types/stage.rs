@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rdma_sys::abi::qp_state;
+use rdma_sys::abi::{ModifyQp, QpAttrMask, qp_state};
 
 /// A queue pair's state as a value. The [`state`](crate::state) module has them as types.
 #[doc(alias = "ibv_qp_state")]
@@ -34,6 +34,15 @@ impl Stage {
             Self::Rts => qp_state::RTS,
             Self::SendErrored => qp_state::SQE,
             Self::Errored => qp_state::ERR,
+        }
+    }
+
+    /// The command that moves a queue pair here, and sets nothing else.
+    pub(crate) fn command(self) -> ModifyQp {
+        ModifyQp {
+            qp_state: self.code(),
+            attr_mask: QpAttrMask::STATE.bits(),
+            ..Default::default()
         }
     }
 

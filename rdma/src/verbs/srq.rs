@@ -6,21 +6,22 @@ use std::sync::Arc;
 
 use rdma_providers::driver::SharedSpec;
 
-use crate::datapath::prefixes::Prefixes;
-use crate::datapath::shared::SharedSlots;
-use crate::datapath::shared_receiver::SharedReceiver;
+use crate::datapath::shared::SharedQueue;
+use crate::datapath::shared_recv::SharedReceiver;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Refused, Result, check_count};
 pub use crate::types::ids::SharedReceiveQueueId;
 use crate::types::transport::{CanShareReceives, Transport};
 use crate::types::util::next_id;
-use crate::verbs::qp::{QueuePairId, RecvCaps};
-use crate::work::completion::{Cause, Completion};
-use crate::work::request::local::Scope;
+use crate::verbs::qp::RecvCaps;
+use crate::work::completion::Completion;
 use crate::work::request::{OwnedSink, PostError, post_each};
 
 /// Receives that any number of queue pairs of transport `T` draw on, so that idle connections hold
 /// no memory. Each completes on the completion queue of the queue pair that took it.
+///
+/// A queue pair that fails, or is reset or dropped, gives back the receive that it had begun to fill,
+/// as a failed completion. The others stay here for the other queue pairs.
 ///
 /// ```
 /// use rdma::{RecvCaps, SendCaps, transport::Rc};
@@ -41,7 +42,7 @@ pub struct SharedReceiveQueue<T: Transport> {
 /// Names a [`SharedReceiveQueue`] when creating queue pairs, while another thread posts to it.
 #[derive(Clone)]
 pub struct SharedReceiveQueueHandle<T: Transport> {
-    pub(crate) slots: Arc<SharedSlots>,
+    pub(crate) queue: Arc<SharedQueue>,
     transport: PhantomData<T>,
 }
 
@@ -78,30 +79,12 @@ impl ProtectionDomain {
             .driver
             .create_shared_queue(&spec)
             .map_err(|error| context.explain(operation, error))?;
-        new.object.keep(self.domain().object.clone());
-        let prefixes = T::IS_DATAGRAM
-            .then(|| Prefixes::new(self, new.indices as usize))
-            .transpose()?;
-        let sizes = (size.depth, caps.segments as u32, new.indices);
-        let slots = Arc::new(SharedSlots::new(
-            id,
-            sizes,
-            prefixes,
-            new.object,
-            self.clone(),
-        ));
-        let receiver = SharedReceiver::new(
-            new.ring,
-            slots.clone(),
-            Scope {
-                domain: self.id(),
-                queue_pair: 0,
-            },
-        );
+        let sizes = (size.depth, caps.segments as u32);
+        let (receiver, queue) = SharedQueue::new(id, new, self, sizes, T::IS_DATAGRAM)?;
         Ok(SharedReceiveQueue {
             receiver,
             handle: SharedReceiveQueueHandle {
-                slots,
+                queue,
                 transport: PhantomData,
             },
         })
@@ -136,7 +119,7 @@ impl<T: Transport> SharedReceiveQueue<T> {
 
     /// How many receives it can hold.
     pub fn depth(&self) -> usize {
-        self.handle.slots.depth as usize
+        self.handle.queue.depth as usize
     }
 
     /// How many receives are posted and not yet polled.
@@ -151,19 +134,19 @@ impl<T: Transport> SharedReceiveQueue<T> {
     /// `limit` is 0 or not below the depth.
     #[doc(alias = "ibv_modify_srq", alias = "srq_limit")]
     pub fn arm_limit(&self, limit: usize) -> Result<()> {
-        let slots = &self.handle.slots;
+        let queue = &self.handle.queue;
         let limit = check_count("a shared receive queue's limit", limit, self.depth() - 1)?;
-        let armed = slots
+        let armed = queue
             .domain
             .context()
             .driver
-            .set_shared_limit(&slots.object, limit);
+            .set_shared_limit(&queue.object, limit);
         armed.map_err(|errno| Error::kernel("set a shared receive queue's limit", errno))
     }
 
     /// What events call it.
     pub fn id(&self) -> SharedReceiveQueueId {
-        SharedReceiveQueueId(self.handle.slots.id)
+        SharedReceiveQueueId(self.handle.queue.id)
     }
 
     /// A handle for creating queue pairs on other threads.
@@ -174,28 +157,30 @@ impl<T: Transport> SharedReceiveQueue<T> {
     /// Destroys it, and gives back its receives as cancelled. Their queue-pair id is no queue
     /// pair's. Dropping it instead drops their buffers, once its last queue pair is gone.
     ///
+    /// This is also how receives come back after their device was unplugged, or after a completion
+    /// queue overflowed and lost their completions.
+    ///
     /// # Errors
-    /// It has a handle or a queue pair, or a dropped queue pair's completion queue has not been
-    /// polled since.
+    /// It has a handle or a queue pair, or a dropped queue pair's completion queue may still hold one
+    /// of its receives.
     #[doc(alias = "ibv_destroy_srq")]
     pub fn destroy(self) -> Result<Vec<Completion>, Refused<Self>> {
         let operation = "destroy the shared receive queue";
-        // Its own two references; any other is made from one that is counted.
-        if Arc::strong_count(&self.handle.slots) > 2 {
-            let reason = "it is in use (drop its queue pairs and handles, then poll their completion queues)";
-            return Err(Refused::new(Error::InUse { operation, reason }, self));
-        }
-        if let Err(errno) = self.handle.slots.object.destroy() {
-            return Err(Refused::new(Error::kernel(operation, errno), self));
-        }
-        drop(self.receiver);
-        let mut slots = Arc::into_inner(self.handle.slots).expect("this is the last reference");
-        let cancelled = slots.destroy().unwrap_or_default().into_iter().map(|slot| {
-            let mut completion = slot.complete(QueuePairId(slots.id));
-            completion.fail(Cause::Cancelled.into());
-            completion
-        });
-        Ok(cancelled.collect())
+        self.handle.queue.await_dropped_queue_pairs();
+        let Self {
+            receiver,
+            mut handle,
+        } = self;
+        let reason =
+            "it is in use (drop its queue pairs and handles, then poll their completion queues)";
+        Arc::get_mut(&mut handle.queue)
+            .ok_or(Error::InUse { operation, reason })
+            .and_then(|queue| {
+                queue
+                    .destroy()
+                    .map_err(|errno| Error::kernel(operation, errno))
+            })
+            .map_err(|error| Refused::new(error, Self { receiver, handle }))
     }
 }
 
@@ -223,7 +208,7 @@ impl<T: Transport> fmt::Debug for SharedReceiveQueue<T> {
 impl<T: Transport> fmt::Debug for SharedReceiveQueueHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SharedReceiveQueueHandle")
-            .field(&self.slots.id)
+            .field(&self.queue.id)
             .finish()
     }
 }

@@ -148,6 +148,69 @@ tests!(
         );
     }
 
+    fn a_queue_pair_that_is_dropped_in_mid_message_gives_its_receive_back(a: Host, mut b: Host) {
+        const LONG: usize = 2 << 20;
+        let mut srq = shared::<Rc>(&b, 2);
+        let (mut client, server) = client_of(&a, &b, &b.cq, &srq);
+        srq.post_recv(b.buffer(LONG), 1).unwrap();
+        srq.arm_limit(1).unwrap();
+        client.post(SendRequest::new(a.buffer(LONG))).unwrap();
+        b.event(|event| matches!(event, Event::SharedQueueLow { queue, .. } if *queue == srq.id()));
+        drop(server);
+        // Unlike Linux 6.1, later kernels raise LAST_WQE_REACHED and forget the receive.
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+        if is(&b, "rxe") && !release.starts_with("6.1.") {
+            eventually(|| {
+                b.cq.wait(std::time::Duration::from_millis(100))
+                    .unwrap()
+                    .is_none()
+            });
+            let lost = srq.outstanding();
+            assert_eq!(srq.destroy().unwrap().len(), lost);
+            return Err(format!(
+                "this rxe flushes no shared receive; {lost} came back only from destroy"
+            ));
+        }
+        assert_eq!(b.next().into_buffer().unwrap().capacity(), LONG);
+        assert_eq!(srq.outstanding(), 0);
+    }
+
+    fn a_dropped_completion_queue_gives_a_shared_queue_its_room_back(mut a: Host, b: Host) {
+        let mut srq = shared::<Rc>(&b, 1);
+        for is_queue_first in [true, false] {
+            let cq = b.device.completion_queue(4).unwrap();
+            let (mut client, server) = client_of(&a, &b, &cq, &srq);
+            srq.post_recv(b.buffer(8), 1).unwrap();
+            client.post(SendRequest::new(b"unread")).unwrap();
+            a.success(0);
+            if is_queue_first {
+                drop((cq, server))
+            } else {
+                drop((server, cq))
+            }
+            eventually(|| srq.outstanding() == 0);
+        }
+    }
+
+    fn a_shared_message_from_before_a_reset_says_so(mut a: Host, mut b: Host) {
+        let mut srq = shared::<Rc>(&b, 2);
+        srq.post_recv_batch((1..=2).map(|token| (b.buffer(8), token)))
+            .unwrap();
+        let (mut first, server) = client_of(&a, &b, &b.cq, &srq);
+        first.post(SendRequest::new(b"first")).unwrap();
+        a.success(0);
+        let (mut second, server) = join(a.init(8), server.reset().unwrap().init(&b.local).unwrap());
+        second.post(SendRequest::new(b"second")).unwrap();
+        assert_eq!(
+            (
+                b.success(1).generation(),
+                b.success(2).generation(),
+                server.generation()
+            ),
+            (0, 1, 1)
+        );
+    }
+
     fn a_failed_queue_pair_leaves_the_shared_receives_to_the_others(mut a: Host, mut b: Host) {
         let mut srq = shared::<Rc>(&b, 4);
         let ((_, doomed), (mut client, _server)) = (

@@ -161,4 +161,63 @@ tests!(
         a.success(2);
         assert_eq!(contents(&target), b"again...");
     }
+
+    fn a_run_retires_requests_that_own_nothing_and_ends_at_each_buffer(mut a: Host, b: Host) {
+        let (mut qp, _peer) = connect::<Rc>(&a, &b, 64);
+        let target = b.buffer(8).expose(rights::WriteOnly).unwrap();
+        let to = target.remote();
+        // Each round starts at another slot, and the odd ones end in a flush.
+        for round in 0..12 {
+            let mut batch = qp.batch();
+            for token in 0..19 {
+                match token {
+                    0 | 9 => batch.post(WriteRequest::new(a.filled(1, 8), to).token(token)),
+                    18 => batch.post(
+                        WriteRequest::new(b"x", to)
+                            .token(token)
+                            .signaled(round % 2 == 0),
+                    ),
+                    _ => batch.post(WriteRequest::new(b"x", to).token(token)),
+                }
+                .unwrap();
+            }
+            batch.submit();
+            qp.flush();
+            let mut runs = Vec::new();
+            eventually(|| {
+                runs.extend(a.cq.poll_run().map(|run| {
+                    run.last().outcome().unwrap();
+                    (
+                        run.requests(),
+                        run.last().token(),
+                        run.into_last().into_buffer().is_some(),
+                    )
+                }));
+                qp.send_room() == 64
+            });
+            assert_eq!(runs, [(1, 0, true), (9, 9, true), (9, 18, false)]);
+        }
+    }
+
+    fn a_failed_request_is_a_run_of_its_own(mut a: Host, b: Host) {
+        let (mut qp, _peer) = connect::<Rc>(&a, &b, 16);
+        let target = b.buffer(8).expose(rights::WriteOnly).unwrap();
+        let revoked = b.buffer(8).expose(rights::WriteOnly).unwrap().remote();
+        let to = |token| if token == 4 { revoked } else { target.remote() };
+        qp.post_batch((0..6).map(|token| WriteRequest::new(b"x", to(token)).token(token)))
+            .unwrap();
+        let mut runs = Vec::new();
+        eventually(|| {
+            let run = a.cq.poll_run();
+            runs.extend(run.map(|run| {
+                (
+                    run.requests(),
+                    run.last().token(),
+                    run.last().outcome().is_ok(),
+                )
+            }));
+            qp.send_room() == 16
+        });
+        assert_eq!(runs, [(4, 3, true), (1, 4, false), (1, 5, false)]);
+    }
 );

@@ -180,4 +180,47 @@ tests!(
         assert_eq!(contents(&target), b"survived");
         a.success(0);
     }
+
+    fn completions_say_which_connection_of_a_queue_pair_they_are_from(mut a: Host, mut b: Host) {
+        let mut server = b.builder::<Rc>(4).create().unwrap();
+        for generation in [0, 3] {
+            let (mut client, mut connected) = join(a.init::<Rc>(4), server.init(&b.local).unwrap());
+            assert_eq!(connected.generation(), generation);
+            connected
+                .post_recv_batch([1, 2].map(|token| (b.buffer(300), token)))
+                .unwrap();
+            client
+                .post(SendRequest::new(a.filled(generation.into(), 300)))
+                .unwrap();
+            a.success(0);
+            server = connected.reset().unwrap().reset().unwrap().reset().unwrap();
+        }
+        for generation in [0, 3] {
+            let message = b.success(1);
+            assert_eq!(message.generation(), generation);
+            assert_eq!(
+                message.into_buffer().unwrap()[..],
+                pattern(generation.into(), 300)
+            );
+            let unused = b.next();
+            assert_eq!(
+                (unused.generation(), unused.outcome().unwrap_err().cause()),
+                (generation, Cause::Cancelled)
+            );
+        }
+    }
+
+    fn no_request_is_stranded_by_an_abort_that_races_with_it(mut a: Host, b: Host) {
+        for _ in 0..10 {
+            let (mut qp, _peer) = connect::<Rc>(&a, &b, 16);
+            let handle = qp.abort_handle();
+            let aborter = std::thread::spawn(move || handle.abort().unwrap());
+            for token in 0..16 {
+                qp.post_recv((), token).unwrap();
+                std::thread::yield_now();
+            }
+            aborter.join().unwrap();
+            assert!((0..16).all(|token| a.failure(token).first_cause() == Cause::Aborted));
+        }
+    }
 );

@@ -10,3 +10,4 @@ mod common;
 mod failures;
 mod packets;
 mod rig;
+mod teardown;

@@ -157,6 +157,12 @@ impl Command<'_, '_> {
 
     pub(super) fn query_qp(&mut self, request: abi::QueryQp) -> Result<abi::QueryQpResp, Errno> {
         let number = self.number(request.qp_handle, Handle::Qp)?;
+        // A card flushes in its own time, and a paused device has none. So a program that waits for
+        // `LAST_WQE_REACHED` asks for the state. A reset or a destroy still loses what is unflushed.
+        let qp = &self.nic.qps[&number];
+        if qp.state == QpState::Error && qp.init.srq.is_some() {
+            self.nic.finish_flush(number);
+        }
         let qp = &self.nic.qps[&number];
         let (settings, address, caps) = (&qp.settings, &qp.settings.address, &qp.init.caps);
         let port_num = if qp.state == QpState::Reset {

@@ -7,6 +7,7 @@ use rdma::state::{Rts, SharedRq};
 use rdma::transport::{Rc, Ud};
 use rdma::*;
 
+use crate::echo::Echo;
 use crate::meter::{Meter, report};
 use crate::rig::{DEPTH, Host, SLOT};
 
@@ -47,6 +48,16 @@ fn batches(qp: &mut Connection, free: &mut Vec<Buffer>, to: Target) {
         let requests = std::iter::from_fn(next)
             .map(|(buffer, token)| WriteRequest::new(buffer, to).token(token));
         qp.post_batch(requests).unwrap();
+    }
+}
+
+#[inline(never)]
+fn attached_batches(qp: &mut Connection, source: &Attached<SharedBuffer>, to: Target) {
+    for first in (0..black_box(DEPTH)).step_by(BATCH) {
+        let write = |token| {
+            WriteRequest::new(source.range(token * SLOT, WORD).unwrap(), to).token(token as u64)
+        };
+        qp.post_batch((first..first + BATCH).map(write)).unwrap();
     }
 }
 
@@ -107,6 +118,17 @@ fn poll_sixteens(cq: &mut CompletionQueue, free: &mut Vec<Buffer>) {
 }
 
 #[inline(never)]
+fn poll_runs(cq: &mut CompletionQueue) {
+    let mut sum = 0;
+    for _ in 0..black_box(DEPTH / BATCH) {
+        let run = cq.poll_run().unwrap();
+        assert!(run.last().outcome().is_ok() && run.requests() == BATCH);
+        sum += run.last().token();
+    }
+    black_box(sum);
+}
+
+#[inline(never)]
 fn poll_messages(cq: &mut CompletionQueue, free: &mut Vec<Buffer>) {
     let mut sum = 0;
     for _ in 0..black_box(DEPTH) {
@@ -147,6 +169,7 @@ struct Rig {
     source: Attached<SharedBuffer>,
     words: Vec<Buffer>,
     slots: Vec<Buffer>,
+    echo: Echo,
 }
 
 type Round = fn(&mut Rig, &mut Meter, Steps);
@@ -185,6 +208,7 @@ impl Rig {
                 .unwrap(),
             words: host.buffers(WORD),
             slots: host.buffers(0),
+            echo: Echo::new(&host),
             host,
             senders,
             receivers,
@@ -254,6 +278,15 @@ impl Rig {
         });
         self.settle_bufferless();
     }
+
+    fn attached_batches(&mut self, meter: &mut Meter, steps: Steps) {
+        let to = self.target.remote();
+        meter.run(steps.post, &mut || {
+            attached_batches(&mut self.rc.0, &self.source, to)
+        });
+        self.host.fabric.run_until_idle();
+        meter.run(steps.poll, &mut || poll_runs(&mut self.senders));
+    }
 }
 
 pub fn run(device: &str, rounds: usize) {
@@ -275,7 +308,7 @@ pub fn run(device: &str, rounds: usize) {
     );
     let singly: Round = |rig, meter, steps| rig.one_sided(meter, steps, writes, poll_each);
     let batched: Round = |rig, meter, steps| rig.one_sided(meter, steps, batches, poll_sixteens);
-    let cases: [(&str, Round, Steps, usize); 14] = [
+    let cases: [(&str, Round, Steps, usize); 16] = [
         ("write", singly, post, DEPTH),
         ("inline", Rig::messages, post, DEPTH),
         ("batch", batched, post, DEPTH),
@@ -300,6 +333,13 @@ pub fn run(device: &str, rounds: usize) {
         ("attached", Rig::attached, post, DEPTH),
         ("recv_cycle", Rig::messages, receive_cycle, DEPTH),
         ("srq_cycle", Rig::shared_messages, receive_cycle, DEPTH),
+        ("attached16", Rig::attached_batches, cycle, DEPTH / BATCH),
+        (
+            "echo",
+            |rig, meter, steps| rig.echo.round(&rig.host, meter, steps.poll),
+            cycle,
+            DEPTH,
+        ),
     ];
     let mut rig = Rig::new(device);
     for (name, round, steps, operations) in cases {

@@ -5,6 +5,7 @@
 //! and values.
 
 mod cases;
+mod echo;
 mod heap;
 mod meter;
 mod rig;

@@ -1,6 +1,7 @@
 //! Measures the safe API beside rdma-core's fastest configuration, on the same paused software NIC.
 
 mod chart;
+mod code_size;
 mod program;
 mod scale;
 mod table;
@@ -8,7 +9,7 @@ mod table;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use self::program::{Figures, Program};
 use self::table::Row;
@@ -37,7 +38,7 @@ pub struct Args {
     /// Measure only this provider
     #[arg(long, ignore_case = true, value_parser = DEVICES.map(|(provider, _)| provider))]
     provider: Option<String>,
-    /// Only count the instructions of each case, and fail if one has grown past its target or its known miss
+    /// Only count the instructions of each case, and fail if one is past its target
     #[arg(long, conflicts_with = "json")]
     check: bool,
 }
@@ -117,13 +118,11 @@ pub fn run(args: Args) -> Result<()> {
             missed.join(", ")
         }
     );
-    if let Some(row) = rows.iter().find(|row| args.check && row.has_regressed()) {
-        bail!(
-            "{} {} takes more instructions than it did",
-            row.provider,
-            row.case
-        );
-    }
+    let is_small = code_size::print(&ours)?;
+    ensure!(
+        !args.check || missed.is_empty() && is_small,
+        "a target is missed"
+    );
     Ok(())
 }
 

@@ -4,17 +4,6 @@ use serde_json::{Value, json};
 
 use super::program::Figures;
 
-/// The cases that miss their target for instructions, each with a ratio just above its present one.
-const KNOWN_MISSES: &[(&str, &str, f64)] = &[
-    ("mlx5", "cycle16", 0.68),
-    ("mlx4", "poll16", 0.87),
-    ("mlx4", "srq_cycle", 1.23),
-    ("hns", "batch", 0.64),
-    ("hns", "cycle", 0.56),
-    ("hns", "cycle16", 0.94),
-    ("hns", "srq_cycle", 1.10),
-];
-
 pub struct Row {
     pub provider: &'static str,
     pub case: String,
@@ -68,12 +57,17 @@ pub fn rows(
 impl Row {
     /// The most that we may take of rdma-core's instructions, and of its time.
     fn target(&self) -> (f64, f64) {
+        let is_hns = self.provider == "hns";
         match self.case.as_str() {
             "write" | "inline" | "batch" | "recv" => (0.5, f64::INFINITY),
             "poll1" | "poll16" | "empty" => (0.8, f64::INFINITY),
-            "cycle" => (0.5, 0.6),
-            "cycle16" => (0.6, 0.6),
-            _ => (1.0, 1.0),
+            "cycle" => (0.45, 0.6),
+            "cycle16" => (if is_hns { 0.8 } else { 0.6 }, 0.6),
+            "attached16" => (if is_hns { 0.6 } else { 0.45 }, 1.0),
+            "recv_cycle" => (0.6, 1.0),
+            "srq_cycle" => (0.7, 1.0),
+            "echo" => (0.5, 0.6),
+            _ => (0.8, 1.0),
         }
     }
 
@@ -81,14 +75,6 @@ impl Row {
         let (instructions, time) = self.target();
         self.instructions.ratio() <= instructions
             && self.nanoseconds.is_none_or(|pair| pair.ratio() <= time)
-    }
-
-    /// Whether it takes more instructions than its target, or than it is known to.
-    pub fn has_regressed(&self) -> bool {
-        let known = KNOWN_MISSES
-            .iter()
-            .find(|(provider, case, _)| (*provider, *case) == (self.provider, &self.case));
-        self.instructions.ratio() > known.map_or(self.target().0, |(.., ratio)| *ratio)
     }
 
     pub fn json(&self) -> Value {

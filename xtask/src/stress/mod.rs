@@ -39,7 +39,7 @@ enum Part {
     Cycles,
     /// libFuzzer on packets, CQEs, the connection exchange and endpoints
     Fuzz,
-    /// The hand-over from a queue to its completion queue, under loom
+    /// Posting, polling and teardown, under loom
     Loom,
     /// RC messages under loss, duplication and reordering
     Messages,
@@ -140,12 +140,12 @@ fn loom(preemptions: u64) -> Result<Counts> {
         paths::shell()?,
         &built.first().context("cargo built no tests")?.path,
     );
-    let listed = cmd!(sh, "{tests} cq::model --list --format terse")
+    let listed = cmd!(sh, "{tests} model:: --list --format terse")
         .quiet()
         .read()?;
     let models = listed.lines().count() as u64;
     ensure!(models > 0, "there are no models");
-    cmd!(sh, "{tests} cq::model --quiet")
+    cmd!(sh, "{tests} model:: --quiet")
         .env("LOOM_MAX_PREEMPTIONS", preemptions.to_string())
         .quiet()
         .run()?;

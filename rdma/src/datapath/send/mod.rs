@@ -1,247 +1,301 @@
 //! The producer of a send queue.
 //!
-//! A request of one segment, or of inline data, that is plainly within every limit takes the short
-//! way, which is inlined into the user's code. Anything else takes the long way, which also finds
-//! the words for a refusal.
+//! The fast path takes a request of inline data or of one segment. The general path takes lists,
+//! empty requests and keys that are not at hand, and finds the words for a refusal.
 #![allow(unsafe_code)]
 
-mod chain;
-mod long_way;
-mod rules;
+mod batch;
+mod general;
+mod limits;
+mod signaling;
 
 use std::sync::Arc;
 
 use rdma_providers::completion::Side;
 use rdma_providers::dispatch::AnySendRing;
 use rdma_providers::driver::Capabilities;
+use rdma_providers::with_ring;
 use rdma_providers::work::{Payload, SendRing, Work, Written};
-use rdma_providers::{with_card_ring, with_ring};
 
-pub(crate) use self::chain::Chain;
-use self::long_way::Place;
-use self::rules::{Admitted, Rules};
-use super::ledger::{Slot, Window};
-use super::pair::Pair;
+pub(crate) use self::batch::OpenBatch;
+use self::limits::Simple;
+pub(super) use self::limits::{Lengths, Limits};
+use self::signaling::Signaling;
+use super::pair::PairState;
+use super::slot::{InFlight, Tag};
+use crate::memory::Buffers;
+use crate::ring::fifo::{Producer, Vacancy};
 use crate::types::mtu::PathMtu;
 use crate::work::request::PostError;
-use crate::work::request::local::{Local, Scope};
+use crate::work::request::local::Local;
 use crate::work::request::plan::Plan;
 
 pub(crate) struct Sender {
     ring: AnySendRing,
-    rules: Rules,
-    inline_within_mtu: bool,
-    books: Books,
-    /// For requests that are posted alone. Anything else that posts closes it.
-    window: Window,
-}
-
-/// Who is signalled when.
-struct Books {
-    pair: Arc<Pair>,
-    /// The head after the latest signalled request.
-    signaled_to: u64,
-    /// The most unsignalled requests in a row.
-    longest_run: u64,
+    pub(super) slots: Producer<InFlight>,
+    signaling: Signaling,
+    limits: Limits,
+    /// What the fast path allows a request that is posted alone: nothing, while a batch is open.
+    lengths_alone: Lengths,
     /// Batches that were started and not submitted. One that was leaked has left its last WQE half
     /// written, so no later doorbell may lead the device to it.
-    open_batches: u64,
+    open_batches: u32,
+    capabilities: Capabilities,
+    pub(super) pair: Arc<PairState>,
+}
+
+/// Where a request stands among those that share its doorbell.
+#[derive(Clone, Copy)]
+enum Place {
+    Alone,
+    /// In the open batch, after the ring's unfinished WQE if it has one.
+    Batched(Option<Written>),
 }
 
 impl Sender {
-    pub fn new(
+    /// `slots` is no deeper than `ring`.
+    pub(super) fn new(
         ring: AnySendRing,
-        pair: Arc<Pair>,
-        scope: Scope,
-        limits: Capabilities,
-        atomics: bool,
-        read_segments: u32,
+        slots: Producer<InFlight>,
+        limits: Limits,
+        capabilities: Capabilities,
+        pair: Arc<PairState>,
     ) -> Self {
-        let longest_run = if limits.can_post_nothing {
-            pair.send.depth() / 2
+        // A ring that cannot post a flush must leave no request unsignalled.
+        let longest_run = if capabilities.can_post_nothing {
+            slots.depth() / 2
         } else {
             0
         };
-        let rules = Rules::new(scope, limits.inline, atomics, read_segments);
-        Self {
+        let mut sender = Self {
             ring,
-            rules,
-            inline_within_mtu: limits.inline_within_mtu,
-            books: Books {
-                pair,
-                signaled_to: 0,
-                open_batches: 0,
-                longest_run,
-            },
-            window: Window::CLOSED,
-        }
+            slots,
+            signaling: Signaling::new(longest_run as u64),
+            limits,
+            lengths_alone: Lengths::default(),
+            open_batches: 0,
+            capabilities,
+            pair,
+        };
+        sender.set_lengths(0, capabilities.inline);
+        sender
     }
 
-    #[inline(always)]
-    pub fn pair(&self) -> &Arc<Pair> {
-        &self.books.pair
+    /// How many requests have been posted and not polled.
+    #[inline]
+    pub fn outstanding(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.slots.depth() - self.outstanding()
     }
 
     pub fn max_inline(&self) -> usize {
-        self.rules.max_inline
+        self.limits.lengths.longest(self.limits.is_datagram, true)
     }
 
     pub fn max_message(&self) -> usize {
-        self.rules.max_message
+        self.limits.lengths.longest(self.limits.is_datagram, false)
     }
 
+    /// `bytes` makes at most one segment.
     pub fn set_max_message(&mut self, bytes: u32) {
-        self.rules.set_max_message(bytes);
+        self.set_lengths(bytes, bytes.min(self.capabilities.inline));
+    }
+
+    fn set_lengths(&mut self, message: u32, inline: u32) {
+        self.limits.lengths = Lengths::new(self.limits.is_datagram, message, inline);
+        self.set_open_batches(self.open_batches);
+    }
+
+    #[inline(always)]
+    fn set_open_batches(&mut self, count: u32) {
+        self.open_batches = count;
+        self.lengths_alone = match count {
+            0 => self.limits.lengths,
+            _ => Lengths::default(),
+        };
     }
 
     pub fn connected(&mut self, service_level: u8, mtu: PathMtu) {
-        with_ring!(AnySendRing, &mut self.ring, |ring| {
-            ring.connected(service_level);
-            if self.inline_within_mtu {
-                self.rules.max_inline = self.rules.max_inline.min(mtu.bytes() as usize);
-            }
-        });
+        with_ring!(AnySendRing, &mut self.ring, |ring| ring
+            .connected(service_level));
+        if self.capabilities.inline_within_mtu {
+            let inline = mtu.bytes().min(self.max_inline() as u32);
+            self.set_lengths(self.max_message() as u32, inline);
+        }
     }
 
-    pub fn reset(&mut self) {
-        self.books.signaled_to = self.pair().send.head();
-        self.books.open_batches = 0;
+    /// Follows the kernel's reset of the queue pair.
+    pub(super) fn reset(&mut self) {
+        self.signaling.end_run();
+        self.set_open_batches(0);
         with_ring!(AnySendRing, &mut self.ring, |ring| ring.reset());
     }
 
     /// Posts a request with a doorbell of its own.
-    ///
-    /// # Safety
-    /// The operation suits the transport.
     #[inline(always)]
-    pub unsafe fn post<L: Local>(&mut self, plan: Plan<'_>, local: L) -> Result<(), PostError> {
-        if self.window.is_closed() {
-            self.reopen();
-        }
-        if !self.window.is_closed()
-            && let Some(admitted) =
-                self.rules
-                    .admit(&plan, &local, self.books.pair.send.scatters, false)
-        {
-            // SAFETY: the window is open, the request is admitted, and the caller vouches for the rest.
-            with_card_ring!(AnySendRing, &mut self.ring, |ring| unsafe {
-                let head = self.books.pair.send.head();
-                let signaled = plan.options.signaled != Some(false) || self.books.is_due(head + 1);
-                let written = self.books.write(
-                    ring,
-                    &mut self.window,
-                    head,
-                    (plan, local, admitted),
-                    signaled,
-                );
-                ring_doorbell(ring, &self.books.pair, written, true);
-                return Ok(());
-            });
-        }
-        // A new tuple, so that the request stays in registers on the way above.
-        // SAFETY: the caller vouches for it.
-        unsafe { self.post_in_full((plan.copied(), local, Place::Alone)) }.map(drop)
+    pub fn post<L: Local>(&mut self, plan: Plan<'_>, local: L) -> Result<(), PostError> {
+        // SAFETY: a request that is alone names no WQE.
+        unsafe { self.post_at(Place::Alone, plan, local) }.map(drop)
     }
 
-    #[cold]
-    #[inline(never)]
-    fn reopen(&mut self) {
-        if self.books.open_batches == 0 {
-            self.window = self.pair().send.window(u64::MAX);
+    /// Returns the request's WQE, which in a batch is left unfinished.
+    ///
+    /// # Safety
+    /// A batched request is the open batch's, and names the ring's unfinished WQE if there is one.
+    #[inline(always)]
+    unsafe fn post_at<L: Local>(
+        &mut self,
+        place: Place,
+        plan: Plan<'_>,
+        local: L,
+    ) -> Result<Written, PostError> {
+        let lengths = match place {
+            Place::Alone => Some(&self.lengths_alone),
+            Place::Batched(_) => (self.open_batches == 1).then_some(&self.limits.lengths),
+        };
+        if let Some(vacancy) = self.slots.vacancy()
+            && let Some(simple) =
+                lengths.and_then(|lengths| self.limits.simple(lengths, &plan, &local))
+        {
+            let signaled = decide_signal(&mut self.signaling, &self.limits, &plan, place, &vacancy);
+            let buffers = take_memory(&plan, local, vacancy.number());
+            // SAFETY: the limits allow the request, and `buffers` or an attachment keeps its memory.
+            // The lengths are 0 if a batch other than `place`'s has left a WQE unfinished.
+            return Ok(with_ring!(
+                AnySendRing,
+                &mut self.ring,
+                |ring, may_flush| unsafe {
+                    let written =
+                        write_simple(ring, place, vacancy, &plan, simple, buffers, signaled);
+                    if let Place::Alone = place {
+                        ring_doorbell(ring, may_flush, &self.pair, written, true);
+                    }
+                    written
+                }
+            ));
         }
+        // Optimiser trick: the call gets a copy of the plan, so the original stays in registers.
+        // SAFETY: `place` is passed on as it came.
+        unsafe { self.post_general((place, plan.copied(), local)) }
     }
 }
 
-impl Books {
-    /// Whether the request before `head` must be signalled, whatever the user says.
-    ///
-    /// The last free slot is, so that `flush` never lacks room; and long runs are broken, so that
-    /// slots come free while later requests are still in flight.
-    #[inline(always)]
-    fn is_due(&self, head: u64) -> bool {
-        head - self.signaled_to > self.longest_run
-            || head - self.pair.send.tail() == self.pair.send.depth()
-    }
+/// Whether a request asks for a CQE by its own nature.
+#[inline(always)]
+fn wants_signal(limits: &Limits, plan: &Plan<'_>, place: Place) -> bool {
+    // A result that the device may scatter needs a CQE to arrive in.
+    plan.options
+        .signaled
+        .unwrap_or(matches!(place, Place::Alone))
+        || plan.need.filled() != 0 && limits.scatters
+}
 
-    /// The short way's [`emit`](Self::emit).
-    ///
-    /// # Safety
-    /// As for `emit`, and `admitted` is what the rules made of the request.
-    #[inline(always)]
-    unsafe fn write<L: Local>(
-        &mut self,
-        ring: &mut (impl SendRing + ?Sized),
-        window: &mut Window,
-        head: u64,
-        (plan, local, admitted): (Plan<'_>, L, Admitted<'_>),
-        signaled: bool,
-    ) -> Written {
-        local.mark(Side::Send, head);
-        let mut buffers = local.into_buffers();
-        let Admitted {
-            inline,
-            segment,
-            filled,
-        } = admitted;
-        if filled != 0
-            && let Some(buffer) = buffers.first_mut()
-        {
-            buffer.fill(filled as usize);
-        }
-        let segments = [segment];
-        let payload = inline.map_or(Payload::Segments(&segments), Payload::Inline);
-        let slot = Slot::new(plan.options.token, buffers, plan.kind, filled);
-        // SAFETY: the caller vouches for it, and the slot or an attachment keeps the memory.
-        unsafe { self.emit(ring, window, head, (plan, payload, slot), signaled) }
+/// Whether the request that goes in `vacancy` is signalled.
+#[inline(always)]
+fn decide_signal(
+    signaling: &mut Signaling,
+    limits: &Limits,
+    plan: &Plan<'_>,
+    place: Place,
+    vacancy: &Vacancy<'_, InFlight>,
+) -> bool {
+    let signaled = wants_signal(limits, plan, place)
+        || signaling.continue_run(vacancy.number()) == 1
+        || vacancy.is_last();
+    if signaled {
+        signaling.end_run();
     }
+    signaled
+}
 
-    /// Writes a WQE and its slot, which is published before the device can start.
-    ///
-    /// # Safety
-    /// `head` is the head and `window` is open there, the ring has no unfinished WQE, the request is
-    /// within every limit, and its memory is kept until its slot is taken.
-    #[inline(always)]
-    unsafe fn emit(
-        &mut self,
-        ring: &mut (impl SendRing + ?Sized),
-        window: &mut Window,
-        head: u64,
-        (plan, payload, slot): (Plan<'_>, Payload<'_>, Slot),
-        signaled: bool,
-    ) -> Written {
-        let ledger = &self.pair.send;
-        // A result that the device may scatter needs a CQE to arrive in.
-        let signaled = signaled || slot.length() != 0 && ledger.scatters;
-        if signaled {
-            self.signaled_to = head + 1;
+/// Records that request `number` uses the memory, and takes the buffers. Those that the device is to
+/// fill get their lengths now, which a failure takes back.
+#[inline(always)]
+fn take_memory<L: Local>(plan: &Plan<'_>, local: L, number: u64) -> Buffers {
+    local.mark(Side::Send, number);
+    let mut buffers = local.into_buffers();
+    if plan.is_sink() {
+        buffers.fill(plan.need.filled());
+    }
+    buffers
+}
+
+/// [`write`], for the fast path's payloads.
+///
+/// # Safety
+/// As for `write`.
+#[inline(always)]
+unsafe fn write_simple(
+    ring: &mut (impl SendRing + ?Sized),
+    place: Place,
+    vacancy: Vacancy<'_, InFlight>,
+    plan: &Plan<'_>,
+    simple: Simple<'_>,
+    buffers: Buffers,
+    signaled: bool,
+) -> Written {
+    // Optimiser trick: each provider's arm makes its own list, so only a boxed ring's is in memory.
+    let payload = match simple {
+        Simple::Inline(bytes) => Payload::Inline(bytes),
+        Simple::Segment(segment) => Payload::Segments(&[segment]),
+    };
+    // SAFETY: this function has `write`'s contract, and `payload` is `simple` in another form.
+    unsafe { write(ring, place, vacancy, plan, payload, buffers, signaled) }
+}
+
+/// Fills a request's slot and writes its WQE, which it leaves unfinished.
+///
+/// # Safety
+/// `vacancy` is this ring's, and `place` names its unfinished WQE if it has one. The limits allow
+/// the request, and `buffers` or an attachment keeps the payload's memory.
+#[inline(always)]
+unsafe fn write(
+    ring: &mut (impl SendRing + ?Sized),
+    place: Place,
+    vacancy: Vacancy<'_, InFlight>,
+    plan: &Plan<'_>,
+    payload: Payload<'_>,
+    buffers: Buffers,
+    signaled: bool,
+) -> Written {
+    let request = InFlight::new(plan.options.token, buffers);
+    let work = Work {
+        operation: plan.operation,
+        signaled,
+        solicited: plan.options.solicited,
+        fenced: plan.options.fenced,
+    };
+    // SAFETY: a vacant slot means a free WQE, and the slot holds the memory from before the device
+    // can start until it has finished.
+    unsafe {
+        if let Place::Batched(Some(previous)) = place {
+            ring.chain(previous);
         }
-        let work = Work {
-            operation: plan.operation,
-            signaled,
-            solicited: plan.options.solicited,
-            fenced: plan.options.fenced,
-        };
-        // SAFETY: the caller vouches for the limits and the room, and `&mut self` makes this the
-        // producer.
-        unsafe {
-            ledger.push(window, head, slot.counted(ring.next_counter()));
-            ring.write(work, payload)
-        }
+        let tag = Tag::new(plan.kind, ring.next_counter(), plan.need.filled() as u32);
+        vacancy.push(tag.0, request);
+        ring.write(work, payload)
     }
 }
 
 /// # Safety
 /// `last` is the ring's unfinished WQE.
 #[inline(always)]
-unsafe fn ring_doorbell<R: SendRing + ?Sized>(
-    ring: &mut R,
-    pair: &Pair,
+unsafe fn ring_doorbell(
+    ring: &mut (impl SendRing + ?Sized),
+    may_flush: bool,
+    pair: &Arc<PairState>,
     last: Written,
-    alone: bool,
+    is_alone: bool,
 ) {
-    // SAFETY: the caller vouches for it.
-    if unsafe { ring.ring(last, alone) }.is_err() {
+    // SAFETY: `last` is the latest WQE, and this finishes it.
+    if unsafe { ring.ring(last, is_alone) }.is_err() {
         pair.doorbell_failed();
     }
-    pair.after_post();
+    if may_flush {
+        pair.after_post();
+    }
 }

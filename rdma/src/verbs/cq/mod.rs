@@ -1,33 +1,29 @@
 //! Completion queues.
 
-mod arrival;
-mod consumer;
-mod in_full;
-mod message;
-#[cfg(all(test, loom))]
-mod model;
-mod table;
+mod polling;
 mod wait;
 
 use std::fmt;
 use std::sync::Arc;
 
-use rdma_providers::driver::{Channel, CompletionSpec};
-use rdma_sys::{Object, Waker};
+use rdma_providers::driver::CompletionSpec;
+use rdma_sys::Waker;
 use typed_builder::TypedBuilder;
 
-use crate::datapath::inbox::Inbox;
-use crate::device::{Context, Device};
+pub use self::polling::{Completions, Run};
+use crate::datapath::completion_queue::{CompletionState, OwnedPoller};
+use crate::device::Device;
 use crate::types::error::{Error, Result, check_count, check_range};
 pub use crate::types::ids::CompletionQueueId;
 use crate::types::settings::settings;
 use crate::types::util::next_id;
-use crate::work::completion::Completion;
-use consumer::Consumer;
 
 /// Where the completions of any number of queue pairs arrive, and their buffers come back.
 ///
 /// Polling takes `&mut self` and no lock. The queue pairs may be on other threads.
+///
+/// Dropping it drops the completions that it holds. Those that come later are dropped whenever one of
+/// its queue pairs is reset or dropped, which also gives a shared receive queue its room back.
 ///
 /// ```
 /// use std::time::Duration;
@@ -42,21 +38,13 @@ use consumer::Consumer;
 /// ```
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
-    consumer: Consumer,
+    poller: OwnedPoller,
     handle: CompletionQueueHandle,
 }
 
 /// Names a [`CompletionQueue`] when creating queue pairs, while another thread polls it.
 #[derive(Clone)]
-pub struct CompletionQueueHandle(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub id: u64,
-    pub inbox: Inbox,
-    pub object: Arc<Object>,
-    channel: Box<dyn Channel>,
-    pub context: Arc<Context>,
-}
+pub struct CompletionQueueHandle(pub(crate) Arc<CompletionState>);
 
 /// The rarer settings of a [`CompletionQueue`].
 ///
@@ -149,54 +137,17 @@ impl Device {
             .driver
             .create_completion_queue(&spec)
             .map_err(|error| context.explain(operation, error))?;
-        let inbox = Inbox::new(new.probe, waker, new.capacity);
-        let shared = Arc::new(Shared {
-            id,
-            inbox,
-            object: Arc::new(new.object),
-            channel,
-            context: context.clone(),
-        });
-        context.completion_queues.insert(id, &(shared.clone() as _));
+        let poller = CompletionState::open(id, new, channel, waker, context);
         context.check_present(operation)?;
-        Ok(CompletionQueue {
-            consumer: Consumer::new(new.ring, shared.clone()),
-            handle: CompletionQueueHandle(shared),
-        })
+        let handle = CompletionQueueHandle(poller.1.clone());
+        Ok(CompletionQueue { poller, handle })
     }
 }
 
 impl CompletionQueue {
-    /// Takes the next completion, if there is one. It never waits.
-    #[doc(alias = "ibv_poll_cq")]
-    #[inline(always)]
-    pub fn poll_one(&mut self) -> Option<Completion> {
-        self.consumer.poll_one()
-    }
-
-    /// Takes completions until there is none. Those that it does not reach stay in the queue.
-    ///
-    /// `for_each` and `fold` take fewer instructions for each than a `for` loop does.
-    #[inline(always)]
-    pub fn poll(&mut self) -> Completions<'_> {
-        Completions {
-            queue: self,
-            left: None,
-        }
-    }
-
-    /// As [`poll`](Self::poll), but it ends after `most`, so that a busy queue cannot keep the caller.
-    #[inline(always)]
-    pub fn poll_up_to(&mut self, most: usize) -> Completions<'_> {
-        Completions {
-            queue: self,
-            left: Some(most),
-        }
-    }
-
     /// How many completions it holds; at least the number asked for.
     pub fn capacity(&self) -> usize {
-        self.handle.0.inbox.capacity as usize
+        self.handle.0.capacity()
     }
 
     /// What events call it.
@@ -207,58 +158,6 @@ impl CompletionQueue {
     /// A handle for creating queue pairs on other threads.
     pub fn handle(&self) -> CompletionQueueHandle {
         self.handle.clone()
-    }
-}
-
-/// The iterator of [`CompletionQueue::poll`].
-#[derive(Debug)]
-#[must_use = "it takes no completion until it is iterated"]
-pub struct Completions<'q> {
-    queue: &'q mut CompletionQueue,
-    left: Option<usize>,
-}
-
-impl Iterator for Completions<'_> {
-    type Item = Completion;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Completion> {
-        if self.left == Some(0) {
-            return None;
-        }
-        let completion = self.queue.poll_one()?;
-        self.left = self.left.map(|left| left - 1);
-        Some(completion)
-    }
-
-    #[inline(always)]
-    fn fold<A, F: FnMut(A, Completion) -> A>(self, total: A, add: F) -> A {
-        self.queue
-            .consumer
-            .fold(self.left.unwrap_or(usize::MAX), total, add)
-    }
-
-    #[inline(always)]
-    fn for_each<F: FnMut(Completion)>(self, mut take: F) {
-        self.fold(
-            (),
-            #[inline(always)]
-            |(), completion| take(completion),
-        );
-    }
-}
-
-impl crate::device::CompletionQueueEvents for Shared {
-    fn device_gone(&self) {
-        self.inbox.device_gone();
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        if self.context.driver.in_owner_process() {
-            self.context.completion_queues.remove(self.id);
-        }
     }
 }
 

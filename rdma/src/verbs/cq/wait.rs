@@ -66,8 +66,8 @@ impl CompletionQueue {
 
     fn arm_for(&mut self, solicited_only: bool) -> Result<()> {
         let shared = &self.handle.0;
-        shared.inbox.waker.clear();
-        let armed = with_ring!(AnyCompletionRing, &mut self.consumer.ring, |ring| loop {
+        shared.waker().clear();
+        let armed = with_ring!(AnyCompletionRing, &mut self.poller.0.ring, |ring| loop {
             match shared.channel.take_event() {
                 Ok(true) => ring.event_read(),
                 Ok(false) => break ring.arm(solicited_only),
@@ -86,7 +86,7 @@ impl CompletionQueue {
 /// again.
 impl AsFd for CompletionQueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.0.inbox.waker.as_fd()
+        self.handle.0.waker().as_fd()
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::QueuePairId;
 use super::core::Core;
-use crate::datapath::pair::Pair;
+use crate::datapath::pair::PairState;
 use crate::device::Event;
 use crate::lifeline::WeakLifelineSlot;
 use crate::types::error::{Error, Result};
@@ -24,7 +24,7 @@ use crate::work::completion::Cause;
 /// ```
 #[derive(Clone, Debug)]
 pub struct AbortHandle {
-    pair: Weak<Pair>,
+    pair: Weak<PairState>,
     id: QueuePairId,
     lifeline: WeakLifelineSlot,
 }

@@ -139,7 +139,7 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
     /// It is in Reset or the error state.
     pub fn max_message(&self) -> Result<usize> {
         self.core.link("tell the longest message")?;
-        Ok(self.core.sender.max_message())
+        Ok(self.core.queues.sender.max_message())
     }
 
     /// As [`QueuePair::ready_to_send`].
@@ -219,7 +219,7 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
         if self.stage() != Stage::Rts {
             return Err(self.refuse_request(request));
         }
-        post_alone::<T, Negotiated, Q>(&mut self.core.sender, request)
+        post_alone::<T, Negotiated, Q>(&mut self.core.queues.sender, request)
     }
 
     /// As [`QueuePair::post_batch`].
@@ -237,7 +237,7 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
                 .next()
                 .map_or(Ok(0), |request| Err(self.refuse_request(request)));
         }
-        let mut batch = Batch::<T>::new(&mut self.core.sender);
+        let mut batch = Batch::<T>::new(&mut self.core.queues.sender);
         batch.post_all(requests)?;
         Ok(batch.submit())
     }
@@ -249,7 +249,7 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
     #[inline(always)]
     pub fn batch(&mut self) -> Result<Batch<'_, T>> {
         match self.stage() {
-            Stage::Rts => Ok(Batch::new(&mut self.core.sender)),
+            Stage::Rts => Ok(Batch::new(&mut self.core.queues.sender)),
             actual => Err(Error::WrongState {
                 operation: "start a batch",
                 actual,
@@ -259,7 +259,7 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
 
     /// As [`QueuePair::flush`]. In other states than RTS there is nothing to flush.
     pub fn flush(&mut self) {
-        self.core.sender.flush();
+        self.core.queues.sender.flush();
     }
 
     /// As [`QueuePair::post_recv`].

@@ -1,11 +1,9 @@
 //! Several requests, one doorbell.
-#![allow(unsafe_code)]
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 
-use crate::datapath::send::{Chain, Sender};
+use crate::datapath::send::{OpenBatch, Sender};
 use crate::types::mtu::{Mtu, Negotiated};
 use crate::types::transport::Transport;
 use crate::work::request::plan::Split;
@@ -28,22 +26,15 @@ use crate::work::request::{PostError, Request};
 /// }
 /// ```
 pub struct Batch<'q, T: Transport, M: Mtu = Negotiated> {
-    sender: &'q mut Sender,
-    chain: Chain,
+    open: OpenBatch<'q>,
     marker: PhantomData<(T, M)>,
 }
-
-// SAFETY: the chain points into the rings that `sender` borrows, which is `Send` and `Sync`.
-unsafe impl<T: Transport, M: Mtu> Send for Batch<'_, T, M> {}
-// SAFETY: as above.
-unsafe impl<T: Transport, M: Mtu> Sync for Batch<'_, T, M> {}
 
 impl<'q, T: Transport, M: Mtu> Batch<'q, T, M> {
     #[inline(always)]
     pub(super) fn new(sender: &'q mut Sender) -> Self {
         Self {
-            chain: sender.start_chain(),
-            sender,
+            open: OpenBatch::new(sender),
             marker: PhantomData,
         }
     }
@@ -56,8 +47,7 @@ impl<'q, T: Transport, M: Mtu> Batch<'q, T, M> {
     pub fn post<Q: Request<T>>(&mut self, request: Q) -> Result<(), PostError> {
         const { assert_fits::<Q, M>() };
         let (plan, local) = request.split();
-        // SAFETY: the chain is the borrowed sender's, and `Q` suits the transport.
-        unsafe { self.sender.post_next(&mut self.chain, plan, local) }
+        self.open.post(plan, local)
     }
 
     /// Adds each request, at a lower cost than one by one.
@@ -70,35 +60,20 @@ impl<'q, T: Transport, M: Mtu> Batch<'q, T, M> {
         requests: impl IntoIterator<Item = Q>,
     ) -> Result<(), PostError> {
         const { assert_fits::<Q, M>() };
-        // SAFETY: the chain is the borrowed sender's, and `Q` suits the transport.
-        unsafe {
-            self.sender
-                .post_all(&mut self.chain, requests.into_iter().map(Q::split))
-        }
+        self.open.post_all(requests.into_iter().map(Q::split))
     }
 
     /// Rings the doorbell, and says how many requests were posted.
     #[inline(always)]
     pub fn submit(self) -> usize {
-        let this = &mut *ManuallyDrop::new(self);
-        // SAFETY: the chain is the borrowed sender's, and is not dropped.
-        unsafe { this.sender.submit(&this.chain) };
-        this.chain.posted()
-    }
-}
-
-impl<T: Transport, M: Mtu> Drop for Batch<'_, T, M> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // SAFETY: the chain is the borrowed sender's, and this is its last use.
-        unsafe { self.sender.submit_out_of_line(&self.chain) };
+        self.open.submit()
     }
 }
 
 impl<T: Transport, M: Mtu> fmt::Debug for Batch<'_, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batch")
-            .field("posted", &self.chain.posted())
+            .field("posted", &self.open.posted())
             .finish_non_exhaustive()
     }
 }
@@ -111,8 +86,7 @@ pub(super) fn post_alone<T: Transport, M: Mtu, Q: Request<T>>(
 ) -> Result<(), PostError> {
     const { assert_fits::<Q, M>() };
     let (plan, local) = request.split();
-    // SAFETY: `Q` suits the transport.
-    unsafe { sender.post(plan, local) }
+    sender.post(plan, local)
 }
 
 const fn assert_fits<Q: Split, M: Mtu>() {

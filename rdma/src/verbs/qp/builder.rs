@@ -4,30 +4,24 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use rdma_providers::completion::Side;
 use rdma_providers::driver::{self, QueuePairSpec, Scatter, Transport as Kind};
 use rdma_providers::work::MAX_SEGMENTS;
 
 use super::caps::DEFAULT_Q_KEY;
-use super::core::{Core, Membership};
+use super::core::Core;
 use super::moves::whole_power_of_two;
-use super::{InlineScatter, QueuePair, QueuePairId, RecvCaps, SendCaps, Stage};
-use crate::datapath::inbox::Room;
-use crate::datapath::ledger::Ledger;
-use crate::datapath::pair::Pair;
-use crate::datapath::prefixes::Prefixes;
-use crate::datapath::receiver::Receiver;
-use crate::datapath::send::Sender;
-use crate::datapath::shared::SharedSlots;
+use super::{InlineScatter, QueuePair, RecvCaps, SendCaps, Stage};
+use crate::datapath::completion_queue::CompletionState;
+use crate::datapath::queues::{Queues, Shape};
+use crate::datapath::shared::SharedQueue;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Result, check_count, check_range};
 use crate::types::last_failure;
 use crate::types::state::{NoReceivesYet, OwnRq, OwnSq, Receives, Reset, Sends, SharedRq, Unset};
 use crate::types::transport::{CanShareReceives, Datagram, Reliable, SameTransport, Transport};
 use crate::types::util::next_id;
-use crate::verbs::cq::{self, CompletionQueueHandle};
+use crate::verbs::cq::CompletionQueueHandle;
 use crate::verbs::srq::SharedReceiveQueueHandle;
-use crate::work::request::local::Scope;
 
 const CREATE: &str = "create a queue pair";
 /// A CQE's 16-bit counter must tell all outstanding requests apart.
@@ -53,15 +47,15 @@ const DEFAULT_READ_DEPTH: u8 = 16;
 #[doc(alias = "ibv_qp_init_attr")]
 #[must_use = "it creates nothing until `create`"]
 pub struct QueuePairBuilder<T: Transport, Sq = Unset, Rq = Unset> {
-    wishes: Wishes,
+    config: QueuePairConfig,
     marker: PhantomData<(T, Sq, Rq)>,
 }
 
 #[derive(Clone)]
-struct Wishes {
+struct QueuePairConfig {
     domain: ProtectionDomain,
-    send: Option<(Arc<cq::Shared>, SendCaps)>,
-    recv: Option<(Arc<cq::Shared>, Source)>,
+    send: Option<(Arc<CompletionState>, SendCaps)>,
+    recv: Option<(Arc<CompletionState>, ReceiveSide)>,
     read_depth: Option<u8>,
     q_key: u32,
     scatter: InlineScatter,
@@ -69,15 +63,15 @@ struct Wishes {
 }
 
 #[derive(Clone)]
-enum Source {
+enum ReceiveSide {
     Own(RecvCaps),
-    Shared(Arc<SharedSlots>),
+    Shared(Arc<SharedQueue>),
 }
 
 impl ProtectionDomain {
     /// Starts describing a queue pair of [transport](crate::transport) `T`.
     pub fn queue_pair<T: Transport>(&self) -> QueuePairBuilder<T> {
-        QueuePairBuilder::of(Wishes {
+        QueuePairBuilder::of(QueuePairConfig {
             domain: self.clone(),
             send: None,
             recv: None,
@@ -90,9 +84,9 @@ impl ProtectionDomain {
 }
 
 impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
-    fn of(wishes: Wishes) -> Self {
+    fn of(config: QueuePairConfig) -> Self {
         Self {
-            wishes,
+            config,
             marker: PhantomData,
         }
     }
@@ -103,9 +97,9 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
         cq: &impl AsRef<CompletionQueueHandle>,
         caps: SendCaps,
     ) -> QueuePairBuilder<T, OwnSq, Rq> {
-        QueuePairBuilder::of(Wishes {
+        QueuePairBuilder::of(QueuePairConfig {
             send: Some((cq.as_ref().0.clone(), caps)),
-            ..self.wishes
+            ..self.config
         })
     }
 
@@ -118,9 +112,9 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
     where
         Rq: NoReceivesYet,
     {
-        QueuePairBuilder::of(Wishes {
-            recv: Some((cq.as_ref().0.clone(), Source::Own(caps))),
-            ..self.wishes
+        QueuePairBuilder::of(QueuePairConfig {
+            recv: Some((cq.as_ref().0.clone(), ReceiveSide::Own(caps))),
+            ..self.config
         })
     }
 
@@ -134,10 +128,10 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
         T: CanShareReceives,
         Rq: NoReceivesYet,
     {
-        let source = Source::Shared(srq.as_ref().slots.clone());
-        QueuePairBuilder::of(Wishes {
+        let source = ReceiveSide::Shared(srq.as_ref().queue.clone());
+        QueuePairBuilder::of(QueuePairConfig {
             recv: Some((cq.as_ref().0.clone(), source)),
-            ..self.wishes
+            ..self.config
         })
     }
 
@@ -148,9 +142,9 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
     where
         T: Reliable,
     {
-        Self::of(Wishes {
+        Self::of(QueuePairConfig {
             read_depth: Some(depth),
-            ..self.wishes
+            ..self.config
         })
     }
 
@@ -161,18 +155,18 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
     where
         T: Datagram,
     {
-        Self::of(Wishes {
+        Self::of(QueuePairConfig {
             q_key,
-            ..self.wishes
+            ..self.config
         })
     }
 
     /// Chooses which small payloads the device may leave for the CPU to copy.
     #[doc(alias = "scatter_to_cqe")]
     pub fn inline_scatter(self, scatter: InlineScatter) -> Self {
-        Self::of(Wishes {
+        Self::of(QueuePairConfig {
             scatter,
-            ..self.wishes
+            ..self.config
         })
     }
 
@@ -180,9 +174,9 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
     /// outstanding. If one then [overflows](crate::Event::CompletionQueueFailed), its queue pairs
     /// fail.
     pub fn overcommit(self) -> Self {
-        Self::of(Wishes {
+        Self::of(QueuePairConfig {
             overcommit: true,
-            ..self.wishes
+            ..self.config
         })
     }
 
@@ -197,12 +191,12 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
         Sq: Sends,
         Rq: Receives,
     {
-        let core = self.wishes.create(T::KIND);
+        let core = self.config.create(T::KIND);
         core.map(QueuePair::of).inspect_err(last_failure::record)
     }
 }
 
-impl Wishes {
+impl QueuePairConfig {
     fn create(&self, transport: Kind) -> Result<Box<Core>> {
         let ((send_cq, send), (recv_cq, source)) = self
             .send
@@ -236,7 +230,7 @@ impl Wishes {
             .unwrap_or(DEFAULT_READ_DEPTH.min(most_reads));
         check_range("a read depth", read_depth, 1, most_reads)?;
         let (receives, own, shared) = match source {
-            Source::Own(caps) => (
+            ReceiveSide::Own(caps) => (
                 driver::Receives::Own(caps.checked(
                     is_datagram,
                     limits.max_depth,
@@ -245,19 +239,19 @@ impl Wishes {
                 *caps,
                 None,
             ),
-            Source::Shared(slots) if slots.domain != self.domain => {
+            ReceiveSide::Shared(queue) if queue.domain != self.domain => {
                 return Err(Error::invalid(
                     CREATE,
                     "the shared receive queue belongs to another protection domain",
                 ));
             }
-            Source::Shared(slots) => (
-                driver::Receives::Shared(&slots.object),
+            ReceiveSide::Shared(queue) => (
+                driver::Receives::Shared(&queue.object),
                 RecvCaps {
                     depth: 0,
                     segments: 0,
                 },
-                Some(slots.clone()),
+                Some(queue),
             ),
         };
 
@@ -282,92 +276,34 @@ impl Wishes {
             .driver
             .create_queue_pair(&spec)
             .map_err(|error| context.explain(CREATE, error))?;
-        let prefixes = (is_datagram && shared.is_none())
-            .then(|| Prefixes::new(&self.domain, own.depth.next_power_of_two()))
-            .transpose()?;
-        let rooms = [
-            Room::of(send_depth.into(), None),
-            Room::of(own.depth as u64, shared.as_deref()),
-        ];
-        self.reserve([send_cq, recv_cq], rooms)?;
-        if let Some(slots) = &shared {
-            slots.add_consumer(recv_cq.id);
-        }
-
-        let pair = Arc::new(Pair {
-            id: QueuePairId(id),
-            queue: new.queue,
-            send: Ledger::new(
-                send_depth,
-                send_segments,
-                new.capabilities.counter_mask,
-                new.capabilities.scatter == Scatter::ReceivesAndReads,
-            ),
-            recv: Ledger::new(
-                own.depth as u32,
-                own.segments as u32,
-                0,
-                new.capabilities.scatter != Scatter::Off,
-            ),
+        let number = new.number;
+        let shape = Shape {
+            id,
+            transport,
+            domain: &self.domain,
+            completion_queues: [send_cq, recv_cq],
+            depths: [send_depth, own.depth as u32],
+            segments: [send_segments, own.segments as u32],
             shared,
-            prefixes,
-            inline_receives: new.inline_receives,
-            is_ethernet: Default::default(),
-            flushes_on_request: new.capabilities.flushes_on_request,
-            flush_after_post: Default::default(),
-            attachments: Default::default(),
-            health: Default::default(),
-            object: new.object,
-            context: context.clone(),
-        });
-        context.queue_pairs.insert(id, &(pair.clone() as _));
-        context.await_teardowns();
-        let join = |queue: &Arc<cq::Shared>, side: Side| Membership {
-            queue: queue.clone(),
-            opened: queue.inbox.open(&pair, side),
+            overcommit: self.overcommit,
         };
-        let scope = Scope {
-            domain: self.domain.id(),
-            queue_pair: id,
-        };
-        let read_segments = send.segments.min(limits.max_read_segments.max(1));
         Ok(Box::new(Core {
-            memberships: [join(send_cq, Side::Send), join(recv_cq, Side::Receive)],
-            receiver: Receiver::new(new.recv, pair.clone(), scope),
-            sender: Sender::new(
-                new.send,
-                pair,
-                scope,
-                new.capabilities,
-                limits.has_atomics,
-                read_segments as u32,
-            ),
+            queues: Queues::open(new, &shape)?,
             stage: Stage::Reset,
             link: None,
             lifeline: Default::default(),
             transport,
-            number: new.number,
+            number,
             q_key: if is_datagram { self.q_key } else { 0 },
             read_depth: whole_power_of_two(read_depth),
             domain: self.domain.clone(),
         }))
     }
-
-    fn reserve(&self, [send_cq, recv_cq]: [&Arc<cq::Shared>; 2], rooms: [Room; 2]) -> Result<()> {
-        if Arc::ptr_eq(send_cq, recv_cq) {
-            return send_cq.inbox.reserve(&rooms, self.overcommit);
-        }
-        send_cq.inbox.reserve(&rooms[..1], self.overcommit)?;
-        recv_cq
-            .inbox
-            .reserve(&rooms[1..], self.overcommit)
-            .inspect_err(|_| send_cq.inbox.release(rooms[0]))
-    }
 }
 
 impl<T: Transport, Sq, Rq> Clone for QueuePairBuilder<T, Sq, Rq> {
     fn clone(&self) -> Self {
-        Self::of(self.wishes.clone())
+        Self::of(self.config.clone())
     }
 }
 

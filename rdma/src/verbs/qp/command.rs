@@ -12,10 +12,6 @@ use crate::types::mtu::PathMtu;
 const MAX_RETRIES: u8 = 7;
 pub(super) const RNR_RETRY_FOR_EVER: u8 = 7;
 
-pub(crate) fn move_to(stage: Stage) -> ModifyQp {
-    with(stage, Mask::empty())
-}
-
 fn with(stage: Stage, mask: Mask) -> ModifyQp {
     ModifyQp {
         qp_state: stage.code(),

@@ -38,7 +38,7 @@ impl Core {
         });
         Offer {
             queue_pair: self.number,
-            has_shared_receives: self.pair().shared.is_some(),
+            has_shared_receives: self.queues.shared.is_some(),
             reads_served,
             reads_issued,
             // The peer takes this count as its own, and it may be on rxe.

@@ -38,7 +38,9 @@ use crate::types::transport::Transport;
 ///
 /// Each transition consumes it and gives it back in the next state. Dropping it in any state is
 /// safe: its outstanding requests then arrive on their completion queues as
-/// [cancelled](crate::Cause::Cancelled).
+/// [cancelled](crate::Cause::Cancelled). With a shared receive queue, a drop or a reset first lets the
+/// device flush. A reset waits for that, for a second at most. A drop waits for a millisecond, and
+/// leaves the rest to a thread.
 ///
 /// ```
 /// use rdma::state::{Init, Rts};
@@ -66,6 +68,13 @@ macro_rules! in_any_state {
             self.core.pair().id
         }
 
+        /// How many times it has been reset. Each [`Completion`](crate::Completion::generation) says
+        /// which generation it belongs to.
+        #[inline]
+        pub fn generation(&self) -> u32 {
+            self.core.pair().generation()
+        }
+
         /// What peers call it.
         #[doc(alias = "qp_num")]
         pub fn number(&self) -> u32 {
@@ -81,19 +90,19 @@ macro_rules! in_any_state {
         /// on hns no more than the MTU.
         #[doc(alias = "max_inline_data")]
         pub fn max_inline(&self) -> usize {
-            self.core.sender.max_inline()
+            self.core.queues.sender.max_inline()
         }
 
         /// How many more requests the send queue takes before completions must be polled.
         #[inline]
         pub fn send_room(&self) -> usize {
-            self.core.pair().send.room()
+            self.core.queues.sender.room()
         }
 
         /// How many more receives its own receive queue takes; 0 if it has none.
         #[inline]
         pub fn recv_room(&self) -> usize {
-            self.core.pair().recv.room()
+            self.core.queues.receiver.room()
         }
 
         /// What first went wrong, if the device has moved it to an error state or it was aborted.

@@ -7,11 +7,10 @@ use rdma_providers::driver::{Route, Transport as Kind};
 use rdma_providers::work::MAX_SEGMENT_LENGTH;
 use rdma_sys::abi::ModifyQp;
 
-use super::command::{self, Peer, move_to};
+use super::command::{self, Peer};
 use super::core::Core;
 use super::endpoint::{Description, MAX_PSN};
 use super::{Retries, Stage};
-use crate::datapath::pair::Health;
 use crate::device::address::Origin;
 use crate::types::error::{Error, Result, check_range};
 use crate::types::mtu::PathMtu;
@@ -66,12 +65,11 @@ impl Core {
     ) -> Result<()> {
         let pair = self.pair();
         let mut health = pair.health();
-        // Under the lock, so that a fatal event either stops this command or undoes it.
         pair.context.check_present(operation)?;
         if let Some(cause) = health.first_cause {
             return Err(Error::failed(operation, cause));
         }
-        if let Err(errno) = pair.modify(&health, command) {
+        if let Err(errno) = pair.advance(&mut health, command) {
             drop(health);
             return Err(match self.failure() {
                 Some(cause) if cause != Cause::DeviceGone => Error::failed(operation, cause),
@@ -80,7 +78,6 @@ impl Core {
                     .unwrap_or_else(|| Error::kernel(operation, errno)),
             });
         }
-        health.active = true;
         drop(health);
         self.stage = Stage::from_code(command.qp_state);
         Ok(())
@@ -110,7 +107,9 @@ impl Core {
         } else {
             origin.max_message
         };
-        self.sender.set_max_message(longest.min(MAX_SEGMENT_LENGTH));
+        self.queues
+            .sender
+            .set_max_message(longest.min(MAX_SEGMENT_LENGTH));
         // A new PSN each time, so that late packets of the last connection are not taken for new ones.
         let psn = fastrand::u32(..=MAX_PSN);
         self.link = Some(Link {
@@ -175,7 +174,9 @@ impl Core {
         let reads_served = (self.transport == Kind::Rc).then_some(self.read_depth);
         let command = command::ready_to_receive(peer, reads_served)?;
         self.advance_along(TO_RTR, &command, Some(&peer.route))?;
-        self.sender.connected(peer.route.service_level, peer.mtu);
+        self.queues
+            .sender
+            .connected(peer.route.service_level, peer.mtu);
         let link = self.link_in(TO_RTR, Stage::Rtr)?;
         link.mtu = peer.mtu;
         link.read_depth = link.read_depth.min(whole_power_of_two(read_depth));
@@ -185,7 +186,7 @@ impl Core {
     /// For UD.
     pub fn listen(&mut self) -> Result<()> {
         self.link_in(TO_RTR, Stage::Init)?;
-        self.advance(TO_RTR, &move_to(Stage::Rtr))
+        self.advance(TO_RTR, &Stage::Rtr.command())
     }
 
     pub fn ready_to_send(&mut self, retries: Retries) -> Result<()> {
@@ -206,7 +207,7 @@ impl Core {
             .abort(Cause::Aborted)
             .map_err(|errno| Error::kernel(operation, errno))?;
         // Unsignalled requests that had already finished get no flush CQE of their own.
-        self.sender.flush();
+        self.queues.sender.flush();
         self.stage = Stage::Errored;
         self.lifeline.hang_up();
         Ok(())
@@ -215,24 +216,11 @@ impl Core {
     pub fn reset(&mut self) -> Result<()> {
         let operation = "reset the queue pair";
         self.domain.context().check_present(operation)?;
-        self.release_shared_receive();
-        {
-            let pair = self.pair();
-            let mut health = pair.health();
-            pair.modify(&health, &move_to(Stage::Reset))
-                .map_err(|errno| Error::kernel(operation, errno))?;
-            // Under the lock, so that an old error CQE cannot fail the next connection.
-            for (side, membership) in self.sides() {
-                membership.queue.inbox.reset(pair, side);
-            }
-            pair.flush_after_post.store(false, Ordering::SeqCst);
-            *health = Health::default();
-        }
-        self.sender.reset();
-        self.receiver.reset();
+        self.queues
+            .reset()
+            .map_err(|errno| Error::kernel(operation, errno))?;
         (self.stage, self.link) = (Stage::Reset, None);
         self.lifeline.hang_up();
-        self.announce_closed();
         Ok(())
     }
 
@@ -251,16 +239,14 @@ impl Core {
         {
             return Err(Error::failed(operation, cause));
         }
-        if pair.send.outstanding() > 0 {
+        if self.queues.sender.outstanding() > 0 {
             return Err(Error::InUse {
                 operation,
                 reason: "flushed requests are outstanding (poll their completions first)",
             });
         }
-        pair.modify(&health, &move_to(Stage::Rts))
-            .map_err(|errno| Error::kernel(operation, errno))?;
-        (health.failed, health.first_cause) = (false, None);
-        Ok(())
+        pair.advance(&mut health, &Stage::Rts.command())
+            .map_err(|errno| Error::kernel(operation, errno))
     }
 
     pub fn destination(&self, peer: &Description) -> Result<Destination> {

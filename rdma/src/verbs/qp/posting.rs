@@ -20,7 +20,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     where
         S: CanSend,
     {
-        post_alone::<T, S::Mtu, Q>(&mut self.core.sender, request)
+        post_alone::<T, S::Mtu, Q>(&mut self.core.queues.sender, request)
     }
 
     /// Posts each request, rings the doorbell once, and says how many there were. For requests of
@@ -48,7 +48,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     where
         S: CanSend,
     {
-        Batch::new(&mut self.core.sender)
+        Batch::new(&mut self.core.queues.sender)
     }
 
     /// Makes the unsignalled requests at the end of the send queue complete, by posting a signalled
@@ -60,7 +60,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     where
         S: CanSend,
     {
-        self.core.sender.flush();
+        self.core.queues.sender.flush();
     }
 
     /// Offers memory for the next message that arrives. `token` comes back in the completion.

@@ -85,7 +85,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     where
         S: CanReceive,
     {
-        self.core.sender.max_message()
+        self.core.queues.sender.max_message()
     }
 
     /// Lets it send, on RC with the default [`Retries`].

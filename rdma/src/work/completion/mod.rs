@@ -6,6 +6,8 @@ pub use crate::types::cause::{Cause, Failure};
 pub(crate) use datagram::PREFIX_BYTES;
 pub use datagram::{DatagramInfo, DatagramSender, PacketType};
 
+use std::fmt;
+
 use crate::memory::{Buffer, Buffers};
 use crate::types::ids::QueuePairId;
 
@@ -26,45 +28,51 @@ use crate::types::ids::QueuePairId;
 /// }
 /// ```
 #[doc(alias = "ibv_wc")]
-#[derive(Debug)]
 pub struct Completion {
     pub(crate) token: u64,
     pub(crate) queue_pair: QueuePairId,
     pub(crate) buffers: Buffers,
+    pub(crate) generation: u32,
     pub(crate) kind: Kind,
     pub(crate) length: u32,
     pub(crate) immediate: Option<u32>,
-    pub(crate) failure: Option<Failure>,
-    pub(crate) datagram: Option<DatagramInfo>,
+    pub(crate) detail: Detail,
 }
 
-/// What a request was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Kind {
-    /// On a connection, into at most one buffer. Being 0, it costs a slot no instruction.
-    Receive,
-    Send,
-    Write,
-    Read,
-    CompareSwap,
-    FetchAdd,
-
-    /// Any other receive.
-    ReceiveInFull,
-    /// A receive that a WRITE with immediate consumed.
-    WriteArrived,
-    /// Posted by `flush`; the user never sees its completion. No other kind has this bit.
-    Flush = 0x80,
+/// What only some completions have.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Detail {
+    #[default]
+    None,
+    Failed(Failure),
+    Datagram(DatagramInfo),
 }
+
+/// What a request was. It is a number, so that it can share a word with other fields of a slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Kind(pub(crate) u8);
 
 impl Kind {
+    /// On a connection, into one piece of memory. Zero, so that a slot needs no instruction to set it.
+    pub(crate) const RECEIVE: Self = Self(0);
+    /// Any other receive.
+    pub(crate) const GENERAL_RECEIVE: Self = Self(1);
+    /// A receive that a WRITE with immediate consumed.
+    pub(crate) const WRITE_ARRIVED: Self = Self(2);
+    pub(crate) const SEND: Self = Self(3);
+    pub(crate) const WRITE: Self = Self(4);
+    pub(crate) const READ: Self = Self(5);
+    pub(crate) const COMPARE_SWAP: Self = Self(6);
+    pub(crate) const FETCH_ADD: Self = Self(7);
+    /// Posted by `flush`; the user never sees its completion. No other kind has this bit.
+    pub(crate) const FLUSH: Self = Self(0x80);
+
     #[inline(always)]
     pub(crate) fn of_single_receive(is_datagram: bool) -> Self {
         if is_datagram {
-            Self::ReceiveInFull
+            Self::GENERAL_RECEIVE
         } else {
-            Self::Receive
+            Self::RECEIVE
         }
     }
 }
@@ -117,6 +125,15 @@ impl Completion {
         self.queue_pair
     }
 
+    /// The queue pair's [generation](crate::QueuePair::generation) when the request ran.
+    ///
+    /// A reset does not discard completions. If this differs from the queue pair's present
+    /// generation, the request belongs to an earlier connection, and a message is an earlier peer's.
+    #[inline]
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
     /// What the request did.
     ///
     /// # Errors
@@ -124,21 +141,21 @@ impl Completion {
     /// device was to fill have length 0.
     #[inline]
     pub fn outcome(&self) -> Result<Outcome, Failure> {
-        if let Some(failure) = self.failure {
+        if let Detail::Failed(failure) = self.detail {
             return Err(failure);
         }
         let (length, immediate) = (self.length as usize, self.immediate);
         Ok(match self.kind {
-            Kind::Send | Kind::Flush => Outcome::Sent,
-            Kind::Write => Outcome::Written,
-            Kind::Read => Outcome::Read,
-            Kind::CompareSwap => Outcome::CompareSwapped,
-            Kind::FetchAdd => Outcome::FetchAdded,
-            Kind::Receive | Kind::ReceiveInFull => Outcome::Received { length, immediate },
-            Kind::WriteArrived => Outcome::WriteArrived {
+            Kind::RECEIVE | Kind::GENERAL_RECEIVE => Outcome::Received { length, immediate },
+            Kind::WRITE_ARRIVED => Outcome::WriteArrived {
                 length,
                 immediate: immediate.unwrap_or(0),
             },
+            Kind::WRITE => Outcome::Written,
+            Kind::READ => Outcome::Read,
+            Kind::COMPARE_SWAP => Outcome::CompareSwapped,
+            Kind::FETCH_ADD => Outcome::FetchAdded,
+            _ => Outcome::Sent,
         })
     }
 
@@ -147,19 +164,22 @@ impl Completion {
     pub fn is_receive(&self) -> bool {
         matches!(
             self.kind,
-            Kind::Receive | Kind::ReceiveInFull | Kind::WriteArrived
+            Kind::RECEIVE | Kind::GENERAL_RECEIVE | Kind::WRITE_ARRIVED
         )
     }
 
     /// Where a received datagram came from.
     #[inline]
     pub fn datagram(&self) -> Option<DatagramInfo> {
-        self.datagram
+        match self.detail {
+            Detail::Datagram(info) => Some(info),
+            _ => None,
+        }
     }
 
     /// What the peer's memory held before a successful atomic whose result went to a [`Buffer`].
     pub fn previous_value(&self) -> Option<u64> {
-        let is_atomic = matches!(self.kind, Kind::CompareSwap | Kind::FetchAdd);
+        let is_atomic = matches!(self.kind, Kind::COMPARE_SWAP | Kind::FETCH_ADD);
         let bytes = self
             .buffers
             .iter()
@@ -187,11 +207,37 @@ impl Completion {
         self.buffers.into_first()
     }
 
+    /// Makes it a receive's success. Its buffers already have their lengths.
+    #[inline(always)]
+    pub(crate) fn received(self, kind: Kind, length: u32, immediate: Option<u32>) -> Self {
+        Self {
+            kind,
+            length,
+            immediate,
+            ..self
+        }
+    }
+
+    /// Makes it a failure, which shows none of the bytes that the device was to write.
     #[cold]
-    pub(crate) fn fail(&mut self, failure: Failure) {
-        self.failure = Some(failure);
-        if !matches!(self.kind, Kind::Send | Kind::Write) {
+    pub(crate) fn failed(mut self, failure: Failure) -> Self {
+        self.detail = Detail::Failed(failure);
+        if !matches!(self.kind, Kind::SEND | Kind::WRITE) {
             self.buffers.fill(0);
         }
+        self
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion")
+            .field("token", &self.token)
+            .field("queue_pair", &self.queue_pair)
+            .field("generation", &self.generation)
+            .field("outcome", &self.outcome())
+            .field("buffers", &self.buffers)
+            .field("datagram", &self.datagram())
+            .finish()
     }
 }

@@ -1,11 +1,12 @@
 //! The local memory of a request, and how it becomes segments.
 
+use std::ptr::NonNull;
+
 use arrayvec::ArrayVec;
 use rdma_providers::completion::Side;
 use rdma_providers::work::{MAX_SEGMENT_LENGTH, MAX_SEGMENTS, Segment, is_one_segment};
 
 use super::PostErrorKind;
-use crate::datapath::ledger::Target;
 use crate::memory::{Attachable, AttachedRange, Buffer, Buffers, Piece, Writable};
 use crate::types::util::Sealed;
 
@@ -59,6 +60,13 @@ pub struct Scope {
 pub enum Extent {
     Length,
     Capacity,
+}
+
+/// Part of a request's memory, as the CPU reaches it to copy a scattered payload.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub(crate) data: NonNull<u8>,
+    pub(crate) length: u32,
 }
 
 pub(crate) trait Local: Sealed + Sized {

@@ -161,7 +161,7 @@ impl<P: Source> Split for SendRequest<P> {
         (
             Plan::new(
                 operation,
-                Kind::Send,
+                Kind::SEND,
                 Need::Source { room: usize::MAX },
                 self.options,
             ),
@@ -203,7 +203,7 @@ impl<P: Source> Split for DatagramRequest<'_, P> {
         };
         let plan = Plan::new(
             operation,
-            Kind::Send,
+            Kind::SEND,
             Need::Source {
                 room: self.destination.max_length(),
             },
@@ -279,7 +279,7 @@ impl<P: Source> Split for WriteRequest<P> {
         (
             Plan::new(
                 operation,
-                Kind::Write,
+                Kind::WRITE,
                 Need::Source { room: self.room },
                 options,
             ),
@@ -338,7 +338,7 @@ impl<P: Sink> Split for ReadRequest<P> {
         (
             Plan::new(
                 Operation::Read { from: self.from },
-                Kind::Read,
+                Kind::READ,
                 need,
                 self.options,
             ),
@@ -423,14 +423,14 @@ impl<P: Sink> Split for AtomicRequest<P> {
                     expected,
                     new: self.operand,
                 },
-                Kind::CompareSwap,
+                Kind::COMPARE_SWAP,
             ),
             None => (
                 Operation::FetchAdd {
                     at,
                     addend: self.operand,
                 },
-                Kind::FetchAdd,
+                Kind::FETCH_ADD,
             ),
         };
         let plan = Plan::new(

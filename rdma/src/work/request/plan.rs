@@ -26,6 +26,15 @@ pub(crate) enum Need {
 }
 
 impl Need {
+    /// How many bytes the device writes.
+    #[inline(always)]
+    pub fn filled(self) -> usize {
+        match self {
+            Self::Source { .. } => 0,
+            Self::Sink { length } => length,
+        }
+    }
+
     #[inline(always)]
     pub fn extent(self) -> Extent {
         match self {
@@ -60,6 +69,17 @@ impl<'a> Plan<'a> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn is_datagram(&self) -> bool {
+        matches!(self.operation, Operation::Datagram { .. })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_sink(&self) -> bool {
+        matches!(self.need, Need::Sink { .. })
+    }
+
+    /// Optimiser trick: copied field by field, the original need never be in memory.
     #[inline(always)]
     pub(crate) fn copied(&self) -> Self {
         Self { ..*self }

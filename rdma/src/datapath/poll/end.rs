@@ -1,0 +1,195 @@
+//! The poller's end of one queue.
+
+use std::sync::Arc;
+
+use rdma_providers::completion::Side;
+
+use crate::datapath::pair::{PairState, Stopped};
+use crate::datapath::prefixes::Prefixes;
+use crate::datapath::slot::{InFlight, Origin, Tag};
+use crate::ring::TagMask;
+use crate::ring::fifo::Consumer;
+use crate::ring::indexed::Slots;
+use crate::types::cause::Cause;
+use crate::work::completion::Completion;
+
+pub(in crate::datapath) struct End<R> {
+    /// What its CQEs carry.
+    pub(super) queue: u32,
+    /// The generation is that of the CQEs now being taken, so it can be behind the queue pair's.
+    pub(super) origin: Origin,
+    pub(super) requests: R,
+    pub(super) pair: Arc<PairState>,
+}
+
+/// A send queue's requests.
+pub(in crate::datapath) struct Sends {
+    pub(super) slots: Consumer<InFlight>,
+    /// The bits of a counter that a CQE carries.
+    counter_bits: u16,
+    /// Matches a user's request by those bits.
+    pub(super) by_counter: TagMask,
+    /// How many of the oldest requests are known to have succeeded.
+    pub(super) run: usize,
+}
+
+/// A queue pair's receives.
+pub(in crate::datapath) enum Requests {
+    Own(Consumer<InFlight>),
+    Shared(Arc<Slots<InFlight>>, Option<Arc<Prefixes>>),
+}
+
+pub(in crate::datapath) enum QueueEnd {
+    Send(Box<End<Sends>>),
+    Receive(Box<End<Requests>>),
+}
+
+impl QueueEnd {
+    pub fn of_sends(
+        queue: u32,
+        pair: &Arc<PairState>,
+        slots: Consumer<InFlight>,
+        counter_bits: u16,
+    ) -> Self {
+        let by_counter = Tag::users_request(counter_bits);
+        Self::Send(End::new(
+            queue,
+            pair,
+            Sends {
+                slots,
+                counter_bits,
+                by_counter,
+                run: 0,
+            },
+        ))
+    }
+
+    pub fn of_receives(queue: u32, pair: &Arc<PairState>, requests: Requests) -> Self {
+        Self::Receive(End::new(queue, pair, requests))
+    }
+
+    pub fn key(&self) -> (u32, Side) {
+        match self {
+            Self::Send(end) => (end.queue, Side::Send),
+            Self::Receive(end) => (end.queue, Side::Receive),
+        }
+    }
+
+    pub fn set_generation(&mut self, generation: u32) {
+        match self {
+            Self::Send(end) => end.origin.generation = generation,
+            Self::Receive(end) => end.origin.generation = generation,
+        }
+    }
+}
+
+/// One side's requests.
+pub(super) trait OneSide {
+    const SIDE: Side;
+
+    /// `None` for a shared receive queue's, which belong to no one queue pair.
+    fn own_slots(&mut self) -> Option<&mut Consumer<InFlight>>;
+}
+
+impl OneSide for Sends {
+    const SIDE: Side = Side::Send;
+
+    fn own_slots(&mut self) -> Option<&mut Consumer<InFlight>> {
+        Some(&mut self.slots)
+    }
+}
+
+impl OneSide for Requests {
+    const SIDE: Side = Side::Receive;
+
+    fn own_slots(&mut self) -> Option<&mut Consumer<InFlight>> {
+        match self {
+            Self::Own(slots) => Some(slots),
+            Self::Shared(..) => None,
+        }
+    }
+}
+
+impl<R: OneSide> End<R> {
+    fn new(queue: u32, pair: &Arc<PairState>, requests: R) -> Box<Self> {
+        let origin = Origin {
+            queue_pair: pair.id,
+            generation: 0,
+        };
+        Box::new(Self {
+            queue,
+            origin,
+            requests,
+            pair: pair.clone(),
+        })
+    }
+
+    /// Whether the CQEs now being taken predate a reset.
+    #[inline(always)]
+    pub(super) fn is_stale(&self) -> bool {
+        self.pair.generation() != self.origin.generation
+    }
+
+    /// Whether the CQE now being taken can be for request `number`, whose slot has been seen. A slot
+    /// that was filled after a reset brings that reset into view.
+    #[inline(always)]
+    pub(super) fn can_complete(&self, number: u64) -> bool {
+        !self.is_stale() || number < self.pair.first_request(R::SIDE)
+    }
+
+    /// Cancels the oldest request, if `stopped` covers it.
+    pub(super) fn cancel_oldest(&mut self, stopped: Stopped, cause: Cause) -> Option<Completion> {
+        let slots = self.requests.own_slots()?;
+        let finished = stopped.covers(self.origin.queue_pair, R::SIDE, slots.popped())?;
+        let front = slots.front()?;
+        let tag = Tag(front.tag());
+        Some(
+            front
+                .pop()
+                .complete(finished, tag, self.origin)
+                .failed(cause.into()),
+        )
+    }
+
+    /// Cancels the oldest request, if a fatal device event has stopped the queue.
+    pub(super) fn cancel_for_device(&mut self) -> Option<Completion> {
+        self.requests.own_slots()?.front()?;
+        self.cancel_oldest(self.pair.stopped_by_device()?, Cause::DeviceGone)
+    }
+}
+
+impl End<Sends> {
+    /// How many outstanding requests come before the one whose CQE carries `counter`, if that is
+    /// outstanding itself.
+    #[inline(always)]
+    pub(super) fn find(&self, counter: u16) -> Option<usize> {
+        let Sends {
+            slots,
+            counter_bits,
+            ..
+        } = &self.requests;
+        let distance = |offset| {
+            Some(counter.wrapping_sub(Tag(slots.tag_at(offset)?).counter()) & counter_bits)
+        };
+        // Right at once unless some WQEs take several blocks. Counters start again at a reset, after
+        // which only the first match is the CQE's own.
+        let guess = distance(0)?.into();
+        if distance(guess) == Some(0) && !self.is_stale() {
+            return Some(guess);
+        }
+        self.search(counter)
+    }
+
+    #[cold]
+    fn search(&self, counter: u16) -> Option<usize> {
+        let Sends {
+            slots,
+            counter_bits,
+            ..
+        } = &self.requests;
+        let mut tags = (0..).map_while(|offset| slots.tag_at(offset));
+        let offset = tags.position(|tag| (Tag(tag).counter() ^ counter) & counter_bits == 0)?;
+        self.can_complete(slots.popped() + offset as u64)
+            .then_some(offset)
+    }
+}

@@ -1,0 +1,164 @@
+//! The producer of a queue pair's own receive queue.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use rdma_providers::completion::Side;
+use rdma_providers::dispatch::AnyRecvRing;
+use rdma_providers::with_ring;
+use rdma_providers::work::{RecvRing, Segment};
+
+use super::pair::PairState;
+use super::slot::{InFlight, Tag};
+use crate::ring::fifo::Producer;
+use crate::types::error::PostErrorKind;
+use crate::work::completion::Kind;
+use crate::work::request::PostError;
+use crate::work::request::local::{Extent, List, Local, Scope, Target};
+
+pub(crate) struct Receiver {
+    /// `None` with a shared receive queue. The slots are then never used.
+    pub(super) ring: Option<AnyRecvRing>,
+    /// No deeper than the ring.
+    pub(super) slots: Producer<InFlight>,
+    pub(super) scope: Scope,
+    pub(super) segments: u32,
+    /// The device may leave a message for the CPU to copy.
+    pub(super) scatters: bool,
+    pub(super) pair: Arc<PairState>,
+}
+
+impl Receiver {
+    #[inline]
+    fn depth(&self) -> usize {
+        self.ring.as_ref().map_or(0, |_| self.slots.depth())
+    }
+
+    /// How many receives have been posted and not polled.
+    #[inline]
+    pub fn outstanding(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.depth() - self.outstanding()
+    }
+
+    /// Follows the kernel's reset of the queue pair.
+    pub(super) fn reset(&mut self) {
+        if let Some(ring) = &mut self.ring {
+            with_ring!(AnyRecvRing, ring, |ring| ring.reset());
+        }
+    }
+
+    /// The fast path takes one piece of memory. `is_datagram` is the transport's, as a constant.
+    /// Without `ring_now`, [`ring`](Self::ring) must follow.
+    #[inline(always)]
+    pub fn post<L: Local>(
+        &mut self,
+        local: L,
+        token: u64,
+        is_datagram: bool,
+        ring_now: bool,
+    ) -> Result<(), PostError> {
+        if let Some(vacancy) = self.slots.vacancy()
+            && let Some((piece, length)) = local.single_receive(&self.scope)
+            && (piece.data.is_some() || !self.scatters)
+            && let Some(ring) = &mut self.ring
+        {
+            let pair = &self.pair;
+            local.mark(Side::Receive, vacancy.number());
+            if let Some(data) = piece.data.filter(|_| L::IS_RANGES && self.scatters) {
+                pair.targets(Side::Receive)
+                    .set(vacancy.index(), &[Target { data, length }]);
+            }
+            let prefix = pair.prefixes.as_ref().filter(|_| is_datagram);
+            let prefix = prefix.map(|prefixes| prefixes.segment(vacancy.index()));
+            let tag = Tag::new(Kind::of_single_receive(is_datagram), 0, length);
+            vacancy.push(tag.0, InFlight::new(token, local.into_buffers()));
+            // SAFETY: the slot was vacant, and holds the memory or has marked its attachment. Every
+            // ring takes one segment, and a datagram's prefix too.
+            with_ring!(AnyRecvRing, ring, |ring, may_flush| unsafe {
+                match prefix {
+                    Some(prefix) => ring.write(&[prefix, piece.segment(length)]),
+                    None => ring.write(&[piece.segment(length)]),
+                }
+                if ring_now {
+                    ring_doorbell(ring, may_flush, pair);
+                }
+            });
+            return Ok(());
+        }
+        self.post_general(local, token, ring_now)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn post_general<L: Local>(
+        &mut self,
+        mut local: L,
+        token: u64,
+        ring_now: bool,
+    ) -> Result<(), PostError> {
+        let full = PostErrorKind::QueueFull {
+            depth: self.depth(),
+        };
+        let vacancy = self.slots.vacancy().zip(self.ring.as_mut());
+        let prefix = (self.pair.prefixes.as_ref().zip(vacancy.as_ref()))
+            .map(|(prefixes, (vacancy, _))| prefixes.segment(vacancy.index()));
+        let mut list = List::new(self.scope, Extent::Capacity, self.scatters);
+        let checked = gather(&mut local, &mut list, prefix, self.segments);
+        let (length, (vacancy, ring)) =
+            match checked.and_then(|length| Ok((length, vacancy.ok_or(full)?))) {
+                Ok(checked) => checked,
+                Err(kind) => return Err(PostError::new(kind, token, local.into_buffers())),
+            };
+        local.mark(Side::Receive, vacancy.number());
+        self.pair
+            .targets(Side::Receive)
+            .set(vacancy.index(), list.targets());
+        let tag = Tag::new(Kind::GENERAL_RECEIVE, 0, length);
+        vacancy.push(tag.0, InFlight::new(token, local.into_buffers()));
+        // SAFETY: the slot was vacant, and holds the memory or has marked its attachments. The list
+        // is within the ring's limit.
+        with_ring!(AnyRecvRing, ring, |ring| unsafe {
+            ring.write(list.segments())
+        });
+        if ring_now {
+            self.ring();
+        }
+        Ok(())
+    }
+
+    pub fn ring(&mut self) {
+        if let Some(ring) = &mut self.ring {
+            with_ring!(AnyRecvRing, ring, |ring, may_flush| ring_doorbell(
+                ring, may_flush, &self.pair
+            ));
+        }
+    }
+}
+
+/// Lists a receive's memory, after a datagram's `prefix`, and checks it against a queue of
+/// `segments`. Returns its capacity.
+pub(super) fn gather(
+    local: &mut impl Local,
+    list: &mut List,
+    prefix: Option<Segment>,
+    segments: u32,
+) -> Result<u32, PostErrorKind> {
+    if let Some(prefix) = prefix {
+        list.start_with(prefix);
+    }
+    local.gather(list)?;
+    list.check_receive(segments as usize)
+}
+
+#[inline(always)]
+fn ring_doorbell(ring: &mut (impl RecvRing + ?Sized), may_flush: bool, pair: &Arc<PairState>) {
+    ring.ring();
+    if may_flush {
+        pair.after_post();
+    }
+}

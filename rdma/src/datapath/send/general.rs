@@ -1,0 +1,93 @@
+//! Posting's general path: any request, out of line.
+
+use rdma_providers::completion::Side;
+use rdma_providers::with_ring;
+use rdma_providers::work::{Operation, Payload, Written};
+
+use super::{Place, Sender, decide_signal, ring_doorbell, take_memory, write};
+use crate::memory::Buffers;
+use crate::types::error::PostErrorKind;
+use crate::work::completion::Kind;
+use crate::work::request::PostError;
+use crate::work::request::local::{List, Local, Target};
+use crate::work::request::plan::{Need, Options, Plan};
+
+impl Sender {
+    /// # Safety
+    /// As for [`post_at`](Self::post_at).
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn post_general<L: Local>(
+        &mut self,
+        (place, plan, mut local): (Place, Plan<'_>, L),
+    ) -> Result<Written, PostError> {
+        let inline = local.inline().filter(|bytes| !bytes.is_empty());
+        let mut list = List::new(self.limits.scope, plan.need.extent(), self.limits.scatters);
+        if let Need::Sink { length } = plan.need {
+            list.stop_after(length);
+        }
+        let checked = (local.gather(&mut list))
+            .and_then(|()| self.limits.check(&plan, inline, &list))
+            .and_then(|()| self.check_room(place));
+        if let Err(kind) = checked {
+            return Err(PostError::new(
+                kind,
+                plan.options.token,
+                local.into_buffers(),
+            ));
+        }
+        let buffers = take_memory(&plan, local, self.slots.pushed());
+        let payload = inline.map_or(Payload::Segments(list.segments()), Payload::Inline);
+        // SAFETY: the checks passed, and `buffers` or an attachment keeps the memory.
+        Ok(unsafe { self.post_checked(place, &plan, payload, buffers, list.targets()) })
+    }
+
+    fn check_room(&mut self, place: Place) -> Result<(), PostErrorKind> {
+        let depth = self.slots.depth();
+        if self.open_batches != u32::from(matches!(place, Place::Batched(_))) {
+            Err(PostErrorKind::BatchLeaked)
+        } else {
+            self.slots
+                .vacancy()
+                .map(drop)
+                .ok_or(PostErrorKind::QueueFull { depth })
+        }
+    }
+
+    /// # Safety
+    /// As for [`write`], and [`check_room`](Self::check_room) has passed.
+    #[inline(never)]
+    unsafe fn post_checked(
+        &mut self,
+        place: Place,
+        plan: &Plan<'_>,
+        payload: Payload<'_>,
+        buffers: Buffers,
+        targets: &[Target],
+    ) -> Written {
+        let vacancy = self.slots.vacancy().expect("room was checked");
+        self.pair.targets(Side::Send).set(vacancy.index(), targets);
+        let signaled = decide_signal(&mut self.signaling, &self.limits, plan, place, &vacancy);
+        // SAFETY: the vacancy is this ring's, and the doorbell follows the WQE that was just written.
+        with_ring!(AnySendRing, &mut self.ring, |ring, may_flush| unsafe {
+            let written = write(ring, place, vacancy, plan, payload, buffers, signaled);
+            if let Place::Alone = place {
+                ring_doorbell(ring, may_flush, &self.pair, written, true);
+            }
+            written
+        })
+    }
+
+    /// Makes every unsignalled request complete.
+    pub fn flush(&mut self) {
+        // A queue that is full ends in a signalled request, so it needs none.
+        if self.signaling.has_run(self.slots.pushed()) && self.check_room(Place::Alone).is_ok() {
+            let need = Need::Source { room: 0 };
+            let plan = Plan::new(Operation::Nothing, Kind::FLUSH, need, Options::default());
+            let payload = Payload::Segments(&[]);
+            // SAFETY: there is room and no payload. A ring that cannot post this has no unsignalled
+            // requests.
+            unsafe { self.post_checked(Place::Alone, &plan, payload, Buffers::new(), &[]) };
+        }
+    }
+}

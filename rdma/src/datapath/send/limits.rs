@@ -1,0 +1,156 @@
+//! What a send queue accepts.
+
+use rdma_providers::work::{Operation, Segment};
+
+use crate::types::error::PostErrorKind;
+use crate::work::completion::Kind;
+use crate::work::request::local::{List, Local, Scope};
+use crate::work::request::plan::{Need, Plan};
+
+#[derive(Clone, Copy)]
+pub(in crate::datapath) struct Limits {
+    pub scope: Scope,
+    pub lengths: Lengths,
+    pub is_datagram: bool,
+    pub has_atomics: bool,
+    /// The device may leave a READ's or an atomic's result for the CPU to copy.
+    pub scatters: bool,
+    pub segments: u8,
+    pub read_segments: u8,
+}
+
+/// The longest registered and the longest inline payload, for connected requests and for datagrams.
+///
+/// The other transport's are 0, so the length check also keeps its requests out of the ring.
+#[derive(Clone, Copy, Default)]
+pub(in crate::datapath) struct Lengths([[u32; 2]; 2]);
+
+impl Lengths {
+    pub fn new(is_datagram: bool, message: u32, inline: u32) -> Self {
+        let mut lengths = Self::default();
+        lengths.0[usize::from(is_datagram)] = [message, inline];
+        lengths
+    }
+
+    #[inline(always)]
+    pub fn longest(&self, is_datagram: bool, is_inline: bool) -> usize {
+        self.0[usize::from(is_datagram)][usize::from(is_inline)] as usize
+    }
+
+    /// Whether a payload of `local` bytes, or room for that many, suits the request and is not empty.
+    #[inline(always)]
+    fn allow(&self, plan: &Plan<'_>, local: usize, is_inline: bool) -> bool {
+        let (length, room) = match plan.need {
+            Need::Source { room } => (local, room),
+            Need::Sink { length } => (length, local),
+        };
+        length.wrapping_sub(1) < room.min(self.longest(plan.is_datagram(), is_inline))
+    }
+}
+
+/// The payload of a request that can take the fast path.
+#[derive(Clone, Copy)]
+pub(super) enum Simple<'a> {
+    Inline(&'a [u8]),
+    Segment(Segment),
+}
+
+impl Limits {
+    /// The request's payload, if that is inline data or one segment, and the request is acceptable.
+    #[inline(always)]
+    pub(super) fn simple<'a, L: Local + 'a>(
+        &self,
+        lengths: &Lengths,
+        plan: &Plan<'_>,
+        local: &L,
+    ) -> Option<Simple<'a>> {
+        self.check_operation(plan).ok()?;
+        if let Some(bytes) = local.inline() {
+            return lengths
+                .allow(plan, bytes.len(), true)
+                .then_some(Simple::Inline(bytes));
+        }
+        let piece = local.single(&self.scope, plan.need.extent())?;
+        let length = match plan.need {
+            Need::Source { .. } => piece.length,
+            // The general path records where the ranges are.
+            Need::Sink { .. } if L::IS_RANGES && self.scatters => return None,
+            Need::Sink { length } => length,
+        };
+        let segment = piece.segment(length as u32);
+        lengths
+            .allow(plan, piece.length, false)
+            .then_some(Simple::Segment(segment))
+    }
+
+    /// Checks any request, whose memory is `inline` or else `list`.
+    pub(super) fn check(
+        &self,
+        plan: &Plan<'_>,
+        inline: Option<&[u8]>,
+        list: &List,
+    ) -> Result<(), PostErrorKind> {
+        assert_eq!(
+            plan.is_datagram(),
+            self.is_datagram,
+            "requests are typed by transport"
+        );
+        self.check_operation(plan)?;
+        let local = inline.map_or(list.length(), <[u8]>::len);
+        let is_empty = local == 0 && plan.need.filled() == 0;
+        if !is_empty && !self.lengths.allow(plan, local, inline.is_some()) {
+            return Err(self.explain_length(plan, local));
+        }
+        list.check_count(match plan.kind {
+            Kind::COMPARE_SWAP | Kind::FETCH_ADD => 1,
+            Kind::READ => self.read_segments.into(),
+            _ => self.segments.into(),
+        })
+    }
+
+    #[inline(always)]
+    fn check_operation(&self, plan: &Plan<'_>) -> Result<(), PostErrorKind> {
+        const WORD: usize = size_of::<u64>();
+        match plan.operation {
+            Operation::Datagram { .. } if plan.domain != self.scope.domain => {
+                Err(PostErrorKind::ForeignDestination)
+            }
+            Operation::CompareSwap { at, .. } | Operation::FetchAdd { at, .. } => {
+                if !self.has_atomics {
+                    Err(PostErrorKind::AtomicsUnsupported)
+                } else if !at.address.is_multiple_of(WORD as u64) || plan.remote_length < WORD {
+                    Err(PostErrorKind::BadAtomicTarget {
+                        address: at.address,
+                        length: plan.remote_length,
+                    })
+                } else {
+                    Ok(())
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Names the limit that a refused length has passed.
+    fn explain_length(&self, plan: &Plan<'_>, length: usize) -> PostErrorKind {
+        let limit = self.lengths.longest(self.is_datagram, false);
+        match plan.need {
+            Need::Source { room } if self.is_datagram && length > room.min(limit) => {
+                let mtu = room.min(limit);
+                PostErrorKind::DatagramTooLong { length, mtu }
+            }
+            Need::Source { room: remote } if length > remote => {
+                PostErrorKind::RemoteTooShort { length, remote }
+            }
+            Need::Sink { length: wanted } if length < wanted => PostErrorKind::LocalTooShort {
+                length: wanted,
+                capacity: length,
+            },
+            _ if length > limit => PostErrorKind::MessageTooLong { length, limit },
+            _ => PostErrorKind::InlineTooLong {
+                length,
+                limit: self.lengths.longest(self.is_datagram, true),
+            },
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! A bounded queue with one [`Producer`] and one [`Consumer`], neither of which can be cloned.
+//!
+//! Values are numbered from 0 for ever. Those that are never popped are leaked.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::cell::{Cell, Occupied, TagMask};
+use super::sync::AtomicU64;
+
+/// Each slot points to the next, so that moving on needs no mask, multiplication or test for the end.
+struct Slot<T> {
+    cell: Cell<T>,
+    next: Link<T>,
+}
+
+/// A pointer to a slot. Whoever holds one also holds the slot's ring.
+struct Link<T>(NonNull<Slot<T>>);
+
+// SAFETY: it is a shared reference to a slot in all but its lifetime, and a cell is `Sync`.
+unsafe impl<T: Send> Send for Link<T> {}
+// SAFETY: it is a shared reference to a slot in all but its lifetime, and a cell is `Sync`.
+unsafe impl<T: Send> Sync for Link<T> {}
+
+impl<T> Clone for Link<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Link<T> {}
+
+struct Ring<T> {
+    /// Never changed once the links are made.
+    slots: Vec<Slot<T>>,
+    /// It follows the tags, so it can be one behind them.
+    popped: AtomicU64,
+}
+
+impl<T> Ring<T> {
+    /// `link` must be one of this ring's, as all in this module are.
+    #[inline(always)]
+    fn slot(&self, link: Link<T>) -> &Slot<T> {
+        // SAFETY: the link points into `slots`, which is borrowed and never reallocated.
+        unsafe { link.0.as_ref() }
+    }
+
+    #[inline(always)]
+    fn index(&self, link: Link<T>) -> usize {
+        (link.0.addr().get() - self.slots.as_ptr().addr()) / size_of::<Slot<T>>()
+    }
+}
+
+/// Makes a queue that holds `depth` values, which is at least 1.
+pub(crate) fn new<T>(depth: usize) -> (Producer<T>, Consumer<T>) {
+    assert!(depth > 0);
+    let mut slots: Vec<Slot<T>> = Vec::with_capacity(depth);
+    let start = slots.as_mut_ptr();
+    let link = |index| Link(NonNull::new(start.wrapping_add(index)).expect("it is allocated"));
+    slots.extend((1..=depth).map(|next| Slot {
+        cell: Cell::vacant(),
+        next: link(next % depth),
+    }));
+    let popped = AtomicU64::new(0);
+    let ring = Arc::new(Ring { slots, popped });
+    let producer = Producer {
+        head: Head {
+            next: link(0),
+            pushed: 0,
+        },
+        ring: ring.clone(),
+    };
+    (
+        producer,
+        Consumer {
+            next: link(0),
+            ring,
+        },
+    )
+}
+
+struct Head<T> {
+    next: Link<T>,
+    pushed: u64,
+}
+
+pub(crate) struct Producer<T> {
+    head: Head<T>,
+    ring: Arc<Ring<T>>,
+}
+
+impl<T> Producer<T> {
+    #[inline(always)]
+    pub fn depth(&self) -> usize {
+        self.ring.slots.len()
+    }
+
+    #[inline(always)]
+    pub fn pushed(&self) -> u64 {
+        self.head.pushed
+    }
+
+    #[inline(always)]
+    pub fn popped(&self) -> u64 {
+        self.ring.popped.load(Acquire)
+    }
+
+    /// How many values it holds, or fewer by now.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        ((self.pushed() - self.popped()) as usize).min(self.depth())
+    }
+
+    /// The next slot, unless the queue is full.
+    #[inline(always)]
+    pub fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
+        let Self { head, ring } = self;
+        let is_vacant = ring.slot(head.next).cell.tag().is_none();
+        is_vacant.then_some(Vacancy { head, ring })
+    }
+
+    /// Lends `fill` up to `most` vacant slots, which it can take with no look at the consumer.
+    #[inline(always)]
+    pub fn with_window<R>(&mut self, most: usize, fill: impl FnOnce(&mut Window<'_, T>) -> R) -> R {
+        let count = most.min(self.depth() - self.len());
+        fill(&mut Window {
+            head: Head { ..self.head },
+            end: self.head.pushed + count as u64,
+            producer: self,
+        })
+    }
+}
+
+/// A run of vacant slots. It works on a copy of the producer's place, which stays in registers.
+pub(crate) struct Window<'p, T> {
+    head: Head<T>,
+    end: u64,
+    producer: &'p mut Producer<T>,
+}
+
+impl<T> Window<'_, T> {
+    #[inline(always)]
+    pub fn is_used_up(&self) -> bool {
+        self.head.pushed == self.end
+    }
+
+    #[inline(always)]
+    pub fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
+        (!self.is_used_up()).then_some(Vacancy {
+            head: &mut self.head,
+            ring: &self.producer.ring,
+        })
+    }
+}
+
+impl<T> Drop for Window<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.producer.head = Head { ..self.head };
+    }
+}
+
+/// The slot that the next value goes in.
+pub(crate) struct Vacancy<'p, T> {
+    head: &'p mut Head<T>,
+    ring: &'p Arc<Ring<T>>,
+}
+
+impl<T> Vacancy<'_, T> {
+    /// The number that its value will have.
+    #[inline(always)]
+    pub fn number(&self) -> u64 {
+        self.head.pushed
+    }
+
+    /// Its place in the ring, below the depth.
+    #[inline(always)]
+    pub fn index(&self) -> usize {
+        self.ring.index(self.head.next)
+    }
+
+    /// Whether the queue may be full after it.
+    #[inline(always)]
+    pub fn is_last(&self) -> bool {
+        self.number() + 1 - self.ring.popped.load(Acquire) >= self.ring.slots.len() as u64
+    }
+
+    #[inline(always)]
+    pub fn push(self, tag: u64, value: T) {
+        let slot = self.ring.slot(self.head.next);
+        self.head.next = slot.next;
+        self.head.pushed += 1;
+        // SAFETY: a vacancy borrows the one producer, and is made only for a slot whose tag, or the
+        // count of pops, shows that the consumer has left it.
+        unsafe { slot.cell.fill(tag, value) };
+    }
+}
+
+pub(crate) struct Consumer<T> {
+    next: Link<T>,
+    ring: Arc<Ring<T>>,
+}
+
+impl<T> Consumer<T> {
+    /// Also the number of the oldest value.
+    #[inline(always)]
+    pub fn popped(&self) -> u64 {
+        self.ring.popped.load(Relaxed)
+    }
+
+    /// The oldest value's place in the ring.
+    #[inline(always)]
+    pub fn index(&self) -> usize {
+        self.ring.index(self.next)
+    }
+
+    /// The tag of the value that is `offset` places after the oldest.
+    #[inline(always)]
+    pub fn tag_at(&self, offset: usize) -> Option<u64> {
+        let (slots, index) = (&self.ring.slots, self.index() + offset);
+        let wrapped = index.checked_sub(slots.len()).unwrap_or(index);
+        slots
+            .get(wrapped)
+            .filter(|_| offset < slots.len())?
+            .cell
+            .tag()
+    }
+
+    /// The oldest value, if there is one.
+    #[inline(always)]
+    pub fn front(&mut self) -> Option<Front<'_, T>> {
+        self.front_by(Cell::tag)
+    }
+
+    /// The oldest value, if its tag matches.
+    #[inline(always)]
+    pub fn front_matching(&mut self, pattern: u16, mask: TagMask) -> Option<Front<'_, T>> {
+        self.front_by(|cell| cell.tag_matching(pattern, mask))
+    }
+
+    #[inline(always)]
+    fn front_by(&mut self, tag: impl FnOnce(&Cell<T>) -> Option<u64>) -> Option<Front<'_, T>> {
+        let Self { next, ring } = self;
+        let slot = ring.slot(*next);
+        let tag = tag(&slot.cell)?;
+        Some(Front {
+            // SAFETY: both callers give only an occupied cell's tag, and the one consumer is borrowed.
+            value: unsafe { slot.cell.occupied(tag) },
+            after: &slot.next,
+            next,
+            ring,
+        })
+    }
+
+    /// Pops and drops up to `most` values, while their tags have none of the bits of `mask` and
+    /// `is_wanted` holds. Says how many.
+    #[inline(always)]
+    pub fn discard_while(
+        &mut self,
+        most: usize,
+        mask: TagMask,
+        is_wanted: impl Fn(&T) -> bool,
+    ) -> usize {
+        const { assert!(!std::mem::needs_drop::<T>()) };
+        let ring = &*self.ring;
+        // The guard publishes the count once, even if `is_wanted` panics.
+        let mut place = scopeguard::guard((self.next, most), |(next, left)| {
+            self.next = next;
+            ring.popped
+                .store(ring.popped.load(Relaxed) + (most - left) as u64, Release);
+        });
+        while let (next, left @ 1..) = *place
+            && let slot = ring.slot(next)
+            && let Some(tag) = slot.cell.tag_matching(0, mask)
+        {
+            // SAFETY: only an occupied cell's tag matches, and the one consumer is borrowed.
+            let mut value = unsafe { slot.cell.occupied(tag) };
+            if !is_wanted(value.get_mut()) {
+                break;
+            }
+            *place = (slot.next, left - 1);
+            value.take();
+        }
+        most - place.1
+    }
+}
+
+/// The oldest value, still in its slot.
+pub(crate) struct Front<'c, T> {
+    value: Occupied<'c, T>,
+    after: &'c Link<T>,
+    next: &'c mut Link<T>,
+    ring: &'c Arc<Ring<T>>,
+}
+
+impl<T> Front<'_, T> {
+    #[inline(always)]
+    pub fn tag(&self) -> u64 {
+        self.value.tag
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+
+    #[inline(always)]
+    pub fn pop(self) -> T {
+        *self.next = *self.after;
+        let value = self.value.take();
+        let popped = &self.ring.popped;
+        popped.store(popped.load(Relaxed) + 1, Release);
+        value
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    #[test]
+    fn it_behaves_as_a_bounded_queue_at_every_depth() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for depth in 1..8 {
+            let (mut producer, mut consumer) = new::<u64>(depth);
+            let mut model = VecDeque::new();
+            for _ in 0..2000 {
+                let (most, room) = (random.usize(..10), depth - model.len());
+                let mut push = |vacancy: Vacancy<'_, u64>| {
+                    let number = vacancy.number();
+                    assert_eq!(vacancy.index(), number as usize % depth);
+                    assert_eq!(vacancy.is_last(), model.len() + 1 == depth);
+                    vacancy.push(number, !number);
+                    model.push_back(number);
+                };
+                match random.u8(..4) {
+                    0 => assert_eq!(producer.vacancy().map(push).is_some(), room > 0),
+                    1 => producer.with_window(most, |window| {
+                        let pushes = std::iter::from_fn(|| window.vacancy().map(&mut push));
+                        assert_eq!(pushes.count(), most.min(room));
+                    }),
+                    2 => assert_eq!(
+                        consumer.front().map(|front| (front.tag(), front.pop())),
+                        model.pop_front().map(|number| (number, !number))
+                    ),
+                    _ => {
+                        let count = consumer.discard_while(most, TagMask::new(0), |_| true);
+                        assert_eq!(count, most.min(model.len()));
+                        model.drain(..count);
+                    }
+                }
+                assert_eq!(producer.len(), model.len());
+                assert_eq!(consumer.tag_at(most), model.get(most).copied());
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Taking completions without waiting.
+
+use super::CompletionQueue;
+use crate::work::completion::Completion;
+
+impl CompletionQueue {
+    /// Takes the next completion, if there is one. It never waits.
+    ///
+    /// While the queue is empty, polling reads the device's events up to ten times a second, so that
+    /// outstanding requests come back even from a device that was unplugged.
+    #[doc(alias = "ibv_poll_cq")]
+    #[inline(always)]
+    pub fn poll_one(&mut self) -> Option<Completion> {
+        self.poller.0.poll()
+    }
+
+    /// Takes completions until there is none. Those that it does not reach stay in the queue.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Completions<'_> {
+        Completions {
+            queue: self,
+            left: None,
+        }
+    }
+
+    /// As [`poll`](Self::poll), but it ends after `most`, so that a busy queue cannot keep the caller.
+    #[inline(always)]
+    pub fn poll_up_to(&mut self, most: usize) -> Completions<'_> {
+        Completions {
+            queue: self,
+            left: Some(most),
+        }
+    }
+
+    /// As [`poll_one`](Self::poll_one), but unsignalled requests that own no buffers, such as those
+    /// from inline data or attached ranges, yield no completions of their own. A [`Run`] counts them.
+    ///
+    /// ```
+    /// /// Says how many requests have finished.
+    /// fn retire(cq: &mut rdma::CompletionQueue) -> Result<usize, rdma::Failure> {
+    ///     let mut finished = 0;
+    ///     while let Some(run) = cq.poll_run() {
+    ///         run.last().outcome()?;
+    ///         finished += run.requests();
+    ///     }
+    ///     Ok(finished)
+    /// }
+    /// ```
+    #[inline(always)]
+    pub fn poll_run(&mut self) -> Option<Run> {
+        let (last, requests) = self.poller.0.poll_run()?;
+        Some(Run { last, requests })
+    }
+}
+
+/// The iterator of [`CompletionQueue::poll`].
+#[derive(Debug)]
+#[must_use = "it takes no completion until it is iterated"]
+pub struct Completions<'q> {
+    queue: &'q mut CompletionQueue,
+    left: Option<usize>,
+}
+
+impl Iterator for Completions<'_> {
+    type Item = Completion;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Completion> {
+        if self.left == Some(0) {
+            return None;
+        }
+        let completion = self.queue.poll_one()?;
+        self.left = self.left.map(|left| left - 1);
+        Some(completion)
+    }
+
+    /// Optimiser trick: the standard one does the same, but is not always inlined.
+    #[inline(always)]
+    fn for_each<F: FnMut(Completion)>(self, mut take: F) {
+        for completion in self {
+            take(completion);
+        }
+    }
+}
+
+/// One or more requests in a row of one queue, from [`CompletionQueue::poll_run`].
+///
+/// All but the last succeeded, and own no buffers. A request that failed is always a run of its own.
+#[derive(Debug)]
+pub struct Run {
+    last: Completion,
+    requests: usize,
+}
+
+impl Run {
+    /// How many requests it retires, the last included.
+    #[inline]
+    pub fn requests(&self) -> usize {
+        self.requests
+    }
+
+    /// The last request's completion.
+    #[inline]
+    pub fn last(&self) -> &Completion {
+        &self.last
+    }
+
+    /// Takes the last request's completion, with any buffers.
+    #[inline]
+    pub fn into_last(self) -> Completion {
+        self.last
+    }
+}
