@@ -58,6 +58,7 @@
 //! |---|---|---|
 //! | `sim` | on | the software NIC: `sim:` devices, and the module of that name |
 //! | `tokio` | off | async connections |
+//! | `test-util` | off | `Fabric::block_on`, which runs an async test on a simulated clock |
 //! | `tracing` | off | events for the `tracing` crate: set-up, refusals, stalls, failures and leaks |
 //! | `serde` | off | `Serialize` and `Deserialize` for endpoints and remote slices |
 //!

@@ -110,9 +110,12 @@ settings!(Faults {
 
 /// A private network of software devices, for tests. It opens no network socket.
 ///
+/// It also stands in for the kernel's connection manager, with each node as a machine of its own:
+/// name the node's device in the [`cm::Options`](crate::cm::Options).
+///
 /// One thread runs all its devices, unless it is [paused](Self::pause). They go on working after
 /// the fabric is dropped, for as long as they are open. See the [module](self)'s example.
-pub struct Fabric(rdma_sim::Fabric);
+pub struct Fabric(pub(crate) rdma_sim::Fabric);
 
 /// A device on a [`Fabric`], and the faults that can befall it.
 ///
@@ -178,6 +181,10 @@ impl Fabric {
 
     /// Drops every packet between two devices, in both directions. Neither is told.
     ///
+    /// That includes rdma_cm's messages, and the TCP streams of their connections, which end after
+    /// 25 seconds as keepalive would end them. A stream belongs to a node from `establish` on, so a
+    /// request and its rejection still pass.
+    ///
     /// # Panics
     /// If either belongs to another fabric.
     pub fn cut(&self, one: &Node, other: &Node) {
@@ -227,7 +234,9 @@ impl Node {
     /// As for [`Device::open`].
     pub fn open(&self) -> Result<Device> {
         let (kernel, info) = self.0.open();
-        Device::on(kernel, info)
+        let device = Device::on(kernel, info)?;
+        device.context().node.get_or_init(|| self.0.clone());
+        Ok(device)
     }
 
     /// The IP address that it began with.
@@ -235,10 +244,21 @@ impl Node {
         self.0.address()
     }
 
-    /// Silences all its queue pairs, as if their process had died: their peers are not told, and
-    /// run out of retries. Here they fail and flush. The device can make new connections.
+    /// Silences all its queue pairs, handshakes and TCP streams, as if its machine had crashed. Its
+    /// peers are not told: they run out of retries, and their streams end after 25 seconds on the
+    /// fabric's clock.
+    ///
+    /// Here the queue pairs fail and flush, and their peers count as gone. Its listeners go on, and
+    /// the device can make new connections.
     pub fn kill(&self) {
         self.0.kill();
+    }
+
+    /// Acts as a bond does when its other link takes over: an rdma_cm listener on one of its
+    /// addresses hears no more clients until it listens again. Connections carry on.
+    #[doc(alias = "RDMA_CM_EVENT_ADDR_CHANGE")]
+    pub fn fail_over(&self) {
+        self.0.fail_over();
     }
 
     /// Takes its port down, with an [`Event::PortDown`](crate::Event::PortDown). No packet passes.
@@ -252,7 +272,8 @@ impl Node {
     }
 
     /// Makes the kernel refuse the next command with an error number, such as `libc::ENOMEM`. Every
-    /// creation, registration, transition, query and destruction takes at least one command.
+    /// creation, registration, transition, query and destruction takes at least one command, and
+    /// rdma_cm takes one for each listener, client and request.
     ///
     /// The number's sign does not matter, and 0 calls off a failure that has not happened yet.
     pub fn fail_next_command(&self, errno: i32) {

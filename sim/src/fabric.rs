@@ -3,11 +3,12 @@
 use crate::engine::{Nic, Port, Reach};
 use crate::frontend::Link;
 use crate::name::{Blueprint, address_of_lid};
-use crate::network::{Faults, Medium, Network, Switch, World};
-use crate::{Access, Error, uverbs};
+use crate::network::{Faults, Medium, Network, Switch, Tap, World};
+use crate::{Access, Error, cm, uverbs};
 use rdma_sys::abi::event;
+use rdma_sys::cm::Channel;
 use rdma_sys::{DeviceInfo, Errno, Kernel};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -106,9 +107,11 @@ impl Fabric {
 
     /// Does, on this thread, everything that happens within `time`, without waiting for it to pass.
     pub fn run_for(&self, time: Duration) {
-        /// Beyond every timeout, and far from where the clock would overflow.
-        const LONGEST: Duration = Duration::from_secs(1 << 32);
-        self.network.with(|world| world.run_for(time.min(LONGEST)));
+        self.clock().run_for(time);
+    }
+
+    pub fn clock(&self) -> Clock {
+        Clock(Arc::clone(&self.network))
     }
 
     /// Changes what happens to packets from now on, even those from a device to itself.
@@ -134,7 +137,30 @@ impl Fabric {
                     false => cuts.insert(pair),
                 };
             }
+            world.review_streams();
         });
+    }
+}
+
+/// The means to run a paused [`Fabric`] from elsewhere.
+pub struct Clock(Arc<Network>);
+
+impl Clock {
+    /// As [`Fabric::run_for`], and says whether anything happened.
+    pub fn run_for(&self, time: Duration) -> bool {
+        /// Beyond every timeout, and far from where the clock would overflow.
+        const LONGEST: Duration = Duration::from_secs(1 << 32);
+        self.0.with(|world| {
+            let before = world.progress();
+            world.run_for(time.min(LONGEST));
+            world.progress() != before
+        })
+    }
+
+    /// How long it is until a timer runs out or a delayed packet arrives.
+    pub fn until_next_timer(&self) -> Option<Duration> {
+        self.0
+            .with(|world| Some(world.next_due()?.saturating_sub(world.now)))
     }
 }
 
@@ -155,6 +181,26 @@ impl Node {
     /// Opens a new file.
     pub fn open(&self) -> (Arc<dyn Kernel>, DeviceInfo) {
         (uverbs::open(&self.network, self.index), self.info.clone())
+    }
+
+    /// Opens a file of its connection manager.
+    pub fn open_cm(&self) -> Result<Box<dyn Channel>, Errno> {
+        cm::open(&self.network, self.index, &self.info.name)
+    }
+
+    /// Puts one end of a TCP stream on this node. `addresses` are that end's and its peer's. The
+    /// stream ends once it has been silent for `keepalive`.
+    pub fn tap(
+        &self,
+        socket: Arc<TcpStream>,
+        addresses: (SocketAddr, SocketAddr),
+        keepalive: Duration,
+    ) -> Tap {
+        Tap::new(&self.network, self.index, socket, addresses, keepalive)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.network, &other.network) && self.index == other.index
     }
 
     pub fn info(&self) -> &DeviceInfo {
@@ -184,10 +230,19 @@ impl Node {
         assert!(first, "a device has at most one observer of pins");
     }
 
-    /// Silences every queue pair, as the death of their process would. They enter the error state
-    /// with a fatal event, and their peers are not told. The device can make new connections.
+    /// Silences every queue pair, handshake and tapped stream. Queue pairs enter the error state
+    /// with a fatal event, and no peer is told. The device can make new connections.
     pub fn kill(&self) {
-        self.with(Nic::break_all);
+        self.network.with(|world| {
+            world.devices[self.index].break_all();
+            world.cm().kill(self.index);
+            world.kill_streams(self.index);
+        });
+    }
+
+    /// Tells its connection manager that a bond has changed its active link.
+    pub fn fail_over(&self) {
+        self.network.with(|world| world.cm().fail_over(self.index));
     }
 
     /// Takes the port down or brings it up, with an event. While down it passes no packets.
@@ -211,7 +266,10 @@ impl Node {
 
     /// Removes the device for good, as [`Kernel`] describes.
     pub fn unplug(&self) {
-        self.with(Nic::unplug);
+        self.network.with(|world| {
+            world.cm().remove_device(self.index);
+            world.devices[self.index].unplug();
+        });
     }
 
     /// Gives a RoCE port another address, in the first free slot of its GID table.

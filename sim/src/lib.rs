@@ -15,6 +15,7 @@
 //! | `address=IP` | the port's address; on InfiniBand its last 16 bits are the LID | a free loopback address |
 //! | `memlock=BYTES` or `unlimited` | how much the device may pin | the process's limit; none in a fabric |
 
+mod cm;
 mod connectx;
 mod engine;
 mod error;
@@ -33,10 +34,10 @@ mod uverbs;
 mod wire;
 
 pub use error::Error;
-pub use fabric::{Fabric, Node};
+pub use fabric::{Clock, Fabric, Node};
 pub use memory::Access;
 pub use name::variants;
 pub use named::open;
-pub use network::Faults;
+pub use network::{Faults, Tap};
 #[doc(hidden)]
 pub use wire::{Malformed, reencode_packet};

@@ -9,6 +9,7 @@ mod event;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use self::channel::NodeFile;
 pub use self::channel::{Channel, NODE};
@@ -35,7 +36,7 @@ const LONGEST_BACKLOG: u32 = 0;
 #[derive(Debug)]
 pub struct Id {
     channel: Box<dyn Channel>,
-    id: u32,
+    id: AtomicU32,
 }
 
 /// What this end says of itself in a request or a reply.
@@ -78,6 +79,16 @@ fn padded(data: &[u8]) -> Result<([u8; 256], u8), Errno> {
     Ok((bytes, length))
 }
 
+fn create(channel: &(dyn Channel + 'static)) -> Result<u32, Errno> {
+    let cm::CreateIdResp { id } = channel.ask(command::CREATE_ID, |response| cm::CreateId {
+        uid: TAG,
+        response,
+        ps: cm::port_space::TCP,
+        ..Default::default()
+    })?;
+    Ok(id)
+}
+
 impl Id {
     /// An identifier of the kernel's.
     pub fn new() -> Result<Self, Errno> {
@@ -85,13 +96,19 @@ impl Id {
     }
 
     pub fn on(channel: Box<dyn Channel>) -> Result<Self, Errno> {
-        let cm::CreateIdResp { id } = channel.ask(command::CREATE_ID, |response| cm::CreateId {
-            uid: TAG,
-            response,
-            ps: cm::port_space::TCP,
-            ..Default::default()
-        })?;
+        let id = create(&*channel)?.into();
         Ok(Self { channel, id })
+    }
+
+    /// Starts afresh on the same file. An id that has been rejected cannot connect again.
+    pub fn renew(&self) -> Result<(), Errno> {
+        let new = create(&*self.channel)?;
+        self.discard(self.id.swap(new, Ordering::Relaxed));
+        Ok(())
+    }
+
+    fn number(&self) -> u32 {
+        self.id.load(Ordering::Relaxed)
     }
 
     /// Takes a local address, and with it a device unless it stands for every address.
@@ -99,7 +116,7 @@ impl Id {
         let request = cm::BindIp {
             response: 0,
             addr: address.into(),
-            id: self.id,
+            id: self.number(),
         };
         self.channel.tell(command::BIND_IP, request)
     }
@@ -108,7 +125,7 @@ impl Id {
         // As for TCP: a server can restart while connections of the last listener remain.
         self.set_option(option::ID_REUSEADDR, &mut 1_i32.to_ne_bytes())?;
         self.bind(address)?;
-        let (id, backlog) = (self.id, LONGEST_BACKLOG);
+        let (id, backlog) = (self.number(), LONGEST_BACKLOG);
         self.channel
             .tell(command::LISTEN, cm::Listen { id, backlog })
     }
@@ -123,7 +140,10 @@ impl Id {
             id,
             fd,
         })?;
-        Ok(Self { channel, id })
+        Ok(Self {
+            channel,
+            id: id.into(),
+        })
     }
 
     /// The name of the device that a [route](Self::route) gives by `index`. The GUID there will not
@@ -137,7 +157,7 @@ impl Id {
         let request = cm::ResolveIp {
             src_addr: Default::default(),
             dst_addr: peer.into(),
-            id: self.id,
+            id: self.number(),
             timeout_ms,
         };
         self.channel.tell(command::RESOLVE_IP, request)
@@ -150,7 +170,7 @@ impl Id {
 
     /// Starts to look for the path. On InfiniBand that asks the subnet manager.
     pub fn resolve_route(&self, timeout_ms: u32) -> Result<(), Errno> {
-        let id = self.id;
+        let id = self.number();
         self.channel
             .tell(command::RESOLVE_ROUTE, cm::ResolveRoute { id, timeout_ms })
     }
@@ -160,7 +180,7 @@ impl Id {
         self.channel
             .ask(command::QUERY_ROUTE, |response| cm::Query {
                 response,
-                id: self.id,
+                id: self.number(),
                 option: 0,
             })
     }
@@ -170,7 +190,7 @@ impl Id {
         self.channel
             .ask(command::INIT_QP_ATTR, |response| cm::InitQpAttr {
                 response,
-                id: self.id,
+                id: self.number(),
                 qp_state: state.into(),
             })
     }
@@ -178,7 +198,7 @@ impl Id {
     pub fn connect(&self, offer: &Offer<'_>) -> Result<(), Errno> {
         let request = cm::Connect {
             conn_param: offer.encode()?,
-            id: self.id,
+            id: self.number(),
             ..Default::default()
         };
         self.channel.tell(command::CONNECT, request)
@@ -197,7 +217,7 @@ impl Id {
         let request = cm::Accept {
             uid: TAG,
             conn_param,
-            id: self.id,
+            id: self.number(),
             ..Default::default()
         };
         self.channel.tell(command::ACCEPT, request)
@@ -206,7 +226,7 @@ impl Id {
     pub fn reject(&self, data: &[u8]) -> Result<(), Errno> {
         let (private_data, private_data_len) = padded(data)?;
         let request = cm::Reject {
-            id: self.id,
+            id: self.number(),
             private_data,
             private_data_len,
             ..Default::default()
@@ -217,7 +237,7 @@ impl Id {
     /// Asks the peer to disconnect, or answers its request to.
     pub fn disconnect(&self) -> Result<(), Errno> {
         self.channel
-            .tell(command::DISCONNECT, cm::Disconnect { id: self.id })
+            .tell(command::DISCONNECT, cm::Disconnect { id: self.number() })
     }
 
     /// The next event, if one is waiting.
@@ -233,7 +253,7 @@ impl Id {
     fn set_option(&self, optname: u32, value: &mut [u8]) -> Result<(), Errno> {
         let request = cm::SetOption {
             optval: value.as_ptr().expose_provenance() as u64,
-            id: self.id,
+            id: self.number(),
             level: option::ID,
             optname,
             optlen: value.len() as u32,
@@ -258,7 +278,7 @@ impl Id {
 /// because the kernel takes commands only under the credentials that opened the file.
 impl Drop for Id {
     fn drop(&mut self) {
-        self.discard(self.id);
+        self.discard(self.number());
     }
 }
 

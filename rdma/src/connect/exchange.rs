@@ -7,7 +7,7 @@ use super::{Introduction, cm, tcp};
 use crate::device::Device;
 use crate::device::address::LocalAddress;
 use crate::lifeline::Carrier;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::transport::Connected;
 use crate::verbs::qp::{Core, Retries};
 
@@ -19,8 +19,10 @@ pub(super) enum Exchange {
 
 /// What has arrived. A rejection is an error.
 pub(super) enum Heard {
-    /// The path that `find_path` asked for.
-    Path,
+    /// The path that `find_path` asked for, or the address that `restart` did.
+    Resolved,
+    /// The server still has a connection to a queue pair of this number, and is now ending it.
+    Stale(Error),
     Answer(Introduction),
     Confirmation,
     /// The peer has hung up a connection that it takes to be established.
@@ -64,11 +66,19 @@ impl Exchange {
         either!(self, inner => inner.prepare(qp, own))
     }
 
-    /// Says whether the client must wait for [`Heard::Path`] before its request.
+    /// Says whether the client must wait for [`Heard::Resolved`] before its request.
     pub fn find_path(&self, qp: &Core) -> Result<bool> {
         match self {
             Self::Tcp(_) => Ok(false),
             Self::Cm(cm) => cm.find_path(qp).map(|()| true),
+        }
+    }
+
+    /// After [`Heard::Stale`]: the client waits for [`Heard::Resolved`], then begins again.
+    pub fn restart(&self) -> Result<()> {
+        match self {
+            Self::Tcp(_) => unreachable!("only rdma_cm remembers queue pairs"),
+            Self::Cm(cm) => cm.restart(),
         }
     }
 

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use super::exchange::{Exchange, Heard};
 use super::tcp::frame::malformed;
-use super::{Bound, ESTABLISH, Introduction, Peer, Terms, cm};
+use super::{Bound, ESTABLISH, Introduction, Peer, RETRY_DELAY, Terms, cm};
 use crate::lifeline::Watch;
 use crate::types::error::{Error, Refused, Result};
 use crate::types::last_failure;
@@ -40,6 +40,8 @@ pub(crate) struct Handshake {
     timeout: Duration,
     /// On the driver's clock.
     waiting_since: Option<Instant>,
+    /// When the server first took the request for a stale connection's.
+    stale_since: Option<Instant>,
     /// Made before the peer is told yes, since that can fail.
     watch: Option<Watch>,
     /// On the machine's clock.
@@ -51,6 +53,9 @@ enum Phase {
     Start,
     AwaitingPath,
     AwaitingAnswer,
+    /// Devices reuse a queue pair's number at once, and the server needs a moment to forget it.
+    BackingOff,
+    AwaitingAddress,
     Joining,
     Joined,
     AwaitingConfirmation,
@@ -87,6 +92,7 @@ impl Handshake {
             retries: Retries::default(),
             timeout,
             waiting_since: None,
+            stale_since: None,
             watch: None,
             created: Instant::now(),
         }
@@ -134,10 +140,16 @@ impl Handshake {
 
     /// Moves it to Init, unless the user has.
     pub fn bind<T: Connected, R: Receives>(&self, qp: &mut AnyQueuePair<T, R>) -> Result<()> {
+        let device = qp.protection_domain().device();
+        #[cfg(feature = "sim")]
+        if let (crate::lifeline::Carrier::Tcp(stream), Some(node)) =
+            (self.exchange.carrier(), device.context().node.get())
+        {
+            stream.put_on(node, (self.local_addr(), self.peer_addr()));
+        }
         if qp.stage() == Stage::Init {
             return Ok(());
         }
-        let device = qp.protection_domain().device();
         qp.init(&self.exchange.local_address::<T>(device)?)
     }
 
@@ -182,11 +194,23 @@ impl Handshake {
                     (_, None) if self.deadline().is_none_or(|end| now < end) => {
                         return Ok(Step::Wait);
                     }
+                    (Phase::BackingOff, None) => {
+                        self.exchange.restart()?;
+                        Phase::AwaitingAddress
+                    }
+                    (Phase::AwaitingAddress, Some(Heard::Resolved)) => Phase::Start,
+                    (_, Some(Heard::Stale(error))) => {
+                        let since = *self.stale_since.get_or_insert(now);
+                        if self.is_server || now - since >= self.timeout {
+                            return Err(error);
+                        }
+                        Phase::BackingOff
+                    }
                     (_, None | Some(Heard::Timeout)) => {
                         let since = self.waiting_since.unwrap_or(now);
                         return Err(timed_out(ESTABLISH, self.timeout, now - since));
                     }
-                    (Phase::AwaitingPath, Some(Heard::Path)) => self.request(qp)?,
+                    (Phase::AwaitingPath, Some(Heard::Resolved)) => self.request(qp)?,
                     (Phase::AwaitingAnswer, Some(Heard::Answer(answer))) => {
                         self.peer = answer;
                         Phase::Joining
@@ -213,7 +237,10 @@ impl Handshake {
 
     /// When the answer that it waits for is overdue. `None` is never.
     pub fn deadline(&self) -> Option<Instant> {
-        self.waiting_since?.checked_add(self.timeout)
+        self.waiting_since?.checked_add(match self.phase {
+            Phase::BackingOff => RETRY_DELAY,
+            _ => self.timeout,
+        })
     }
 
     fn request<T: Connected, R: Receives>(&mut self, qp: &AnyQueuePair<T, R>) -> Result<Phase> {

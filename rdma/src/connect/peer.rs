@@ -40,9 +40,8 @@ impl Peer {
     /// has. `Duration::ZERO` only looks, and `Duration::MAX` is for ever. Over TCP, a machine that
     /// has not answered for 25 seconds has gone too.
     ///
-    /// Its last messages may still be in the completion queue, so poll that once more. Then drop
-    /// the queue pair, reset it or move it to the error state: that answers the peer, which may be
-    /// waiting. To wake a thread that waits for completions, [abort](crate::AbortHandle::abort) it.
+    /// Its last messages may still be in the completion queue, so poll that once more. Over rdma_cm,
+    /// this call or the queue pair's end answers the peer, which may be waiting for that. To wake a thread that waits for completions, [abort](crate::AbortHandle::abort) it.
     ///
     /// # Errors
     /// Over rdma_cm, the local device [was removed](Error::DeviceGone). Drop what was made on it,

@@ -21,6 +21,9 @@ pub(crate) struct Context {
     pub queue_pairs: Registry<dyn QueuePairEvents>,
     pub completion_queues: Registry<dyn CompletionQueueEvents>,
     pub observers: Registry<dyn Observer>,
+    /// Where it is, if it is on a fabric.
+    #[cfg(feature = "sim")]
+    pub node: std::sync::OnceLock<rdma_sim::Node>,
     is_gone: AtomicBool,
     /// The kernel has destroyed all its objects.
     is_removed: AtomicBool,
@@ -62,6 +65,8 @@ impl Context {
             queue_pairs: Registry(Mutex::default()),
             completion_queues: Registry(Mutex::default()),
             observers: Registry(Mutex::default()),
+            #[cfg(feature = "sim")]
+            node: Default::default(),
             is_gone: AtomicBool::new(false),
             is_removed: AtomicBool::new(false),
             teardowns: RwLock::new(()),

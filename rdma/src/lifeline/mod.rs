@@ -101,7 +101,11 @@ impl Line {
         loop {
             return match id.event() {
                 Ok(None) => Liveness::Here,
-                Ok(Some(Event::Disconnected | Event::Rejected { .. })) => Liveness::CUT,
+                Ok(Some(Event::Disconnected | Event::Rejected { .. })) => {
+                    // Until it has answered, the kernel refuses any queue pair of the peer's number.
+                    let _ = id.disconnect();
+                    Liveness::CUT
+                }
                 Ok(Some(Event::DeviceRemoved)) => Liveness::DeviceGone,
                 // Such as a flushed neighbour entry or a bond's failover, which a connection survives.
                 Ok(Some(_)) => continue,
@@ -235,7 +239,7 @@ impl AsFd for Lifeline {
 impl Drop for Lifeline {
     fn drop(&mut self) {
         match &self.0.carrier {
-            Carrier::Tcp(stream) => stream.hang_up(),
+            Carrier::Tcp(stream) => drop(stream.hang_up()),
             // It fails only if the device has gone, or in a forked child, which must take no lock.
             Carrier::Cm(id) if id.disconnect() == Err(Errno::EACCES) => {}
             Carrier::Cm(_) => self.0.set_taken(false),

@@ -26,6 +26,9 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(25);
 #[derive(Debug)]
 pub(crate) struct Stream {
     socket: Arc<TcpStream>,
+    /// Lets a fabric silence it.
+    #[cfg(feature = "sim")]
+    tap: std::sync::OnceLock<rdma_sim::Tap>,
     process: u32,
 }
 
@@ -37,8 +40,21 @@ impl Stream {
         SockRef::from(&socket).set_tcp_user_timeout(Some(LONGEST_SILENCE))?;
         Ok(Self {
             socket: Arc::new(socket),
+            #[cfg(feature = "sim")]
+            tap: Default::default(),
             process: std::process::id(),
         })
+    }
+
+    /// Makes it share the fate of a fabric's node. `addresses` are its own and its peer's.
+    #[cfg(feature = "sim")]
+    pub fn put_on(
+        &self,
+        node: &rdma_sim::Node,
+        addresses: (std::net::SocketAddr, std::net::SocketAddr),
+    ) {
+        self.tap
+            .get_or_init(|| node.tap(self.socket.clone(), addresses, LONGEST_SILENCE));
     }
 
     pub fn read(&self, into: &mut [u8]) -> io::Result<usize> {
@@ -47,6 +63,10 @@ impl Stream {
 
     /// All that an end ever sends fits in the smallest socket buffer, so this has no need to wait.
     pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        #[cfg(feature = "sim")]
+        if let Some(tap) = self.tap.get() {
+            return tap.write(bytes);
+        }
         (&*self.socket).write_all(bytes)
     }
 
@@ -73,11 +93,16 @@ impl Stream {
         }
     }
 
-    pub(super) fn hang_up(&self) {
-        if !self.is_inherited() {
-            // It fails only if the peer has already gone.
-            let _ = self.socket.shutdown(Shutdown::Write);
+    /// It fails only if the peer has already gone.
+    pub(super) fn hang_up(&self) -> io::Result<()> {
+        if self.is_inherited() {
+            return Ok(());
         }
+        #[cfg(feature = "sim")]
+        if let Some(tap) = self.tap.get() {
+            return tap.hang_up();
+        }
+        self.socket.shutdown(Shutdown::Write)
     }
 }
 

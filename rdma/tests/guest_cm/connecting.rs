@@ -1,10 +1,9 @@
 //! Connections that are made, used and ended.
 
-use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
-use rdma::cm::{self, Listener, MAX_ACCEPT_DATA, MAX_REQUEST_DATA};
+use rdma::cm::{MAX_ACCEPT_DATA, MAX_REQUEST_DATA};
 use rdma::mtu::{Mtu4096, PathMtu};
 use rdma::rights::ReadOnly;
 use rdma::transport::Rc;
@@ -12,13 +11,10 @@ use rdma::{ReadRequest, RecvCaps, Retries, SendCaps};
 
 use crate::rig::*;
 
-fn is_readable(file: impl AsFd, timeout: Duration) -> bool {
-    rdma_sys::wait_readable(file.as_fd(), Some(timeout)).unwrap()
-}
-
 fn exchange_data_and_first_messages(address: &str) {
     let (mut client, mut server, mut listener) = (End::new(), End::new(), listen(address));
     let address = listener.local_addr();
+    let name = client.pd.device().name().to_owned();
     let full: Vec<u8> = (1..=MAX_ACCEPT_DATA as u8).collect();
     // With no RNR retries, a first message that came before its receive would fail.
     let strict = Retries::builder().rnr_retries(Some(0)).build();
@@ -27,7 +23,7 @@ fn exchange_data_and_first_messages(address: &str) {
         |outgoing| {
             assert_eq!(
                 (outgoing.device_name(), outgoing.port_number()),
-                ("rxe0", 1)
+                (&*name, 1)
             );
             assert_eq!(outgoing.peer_addr(), address);
             let qp = client.with_receive(outgoing.init(client.queue_pair()));
@@ -39,7 +35,7 @@ fn exchange_data_and_first_messages(address: &str) {
         |incoming| {
             assert_eq!(
                 (incoming.device_name(), incoming.port_number()),
-                ("rxe0", 1)
+                (&*name, 1)
             );
             assert_eq!(incoming.data(), padded(b"knock", MAX_REQUEST_DATA));
             let qp = server.with_receive(incoming.init(server.queue_pair()));
@@ -73,7 +69,7 @@ fn a_listener_on_every_address_hears_both_ip_versions_through_its_descriptor() {
     assert!(listener.accept_timeout(Duration::ZERO).unwrap().is_none());
     let full = [0xa5; MAX_REQUEST_DATA];
     for host in ["192.0.2.1", "2001:db8::1", "::ffff:192.0.2.1"] {
-        let outgoing = cm::connect_timeout((host, listener.local_addr().port()), PATIENCE).unwrap();
+        let outgoing = connect((host, listener.local_addr().port()), PATIENCE).unwrap();
         let (server, qp) = (outgoing.peer_addr(), end.queue_pair());
         let client = thread::spawn(move || outgoing.establish(qp, &full).unwrap());
         assert!(is_readable(&listener, PATIENCE));
@@ -130,7 +126,7 @@ fn several_clients_share_a_servers_receive_queue_and_outlive_its_listener() {
     }
     let address = listener.local_addr();
     drop(listener);
-    let _restarted = Listener::bind(address).unwrap();
+    let _restarted = bind(address).unwrap();
     for (number, ((qp, _), _)) in (0..).zip(&mut connections) {
         send(qp, &[number]);
         server.assert_receives(&[number]);
@@ -157,9 +153,9 @@ fn a_fixed_mtu_stays_in_the_type_and_the_clients_traffic_class_reaches_the_serve
 }
 
 #[test]
-fn the_peer_sees_a_drop_a_reset_and_a_move_to_the_error_state() {
+fn the_peer_sees_a_drop_a_reset_an_abort_and_a_move_to_the_error_state() {
     let (end, mut listener) = (End::new(), listen(IPV4));
-    for way in 0..3 {
+    for way in 0..4 {
         let (client, server) = join(&mut listener, end.queue_pair(), end.queue_pair());
         let ((qp, own_view), (other_qp, peer)) = match way {
             1 => (server, client),
@@ -172,14 +168,15 @@ fn the_peer_sees_a_drop_a_reset_and_a_move_to_the_error_state() {
         let _kept: Option<rdma::AnyQueuePair<Rc>> = match way {
             0 => Some(qp.into_errored().unwrap().into()),
             1 => Some(qp.reset().unwrap().into()),
+            2 => qp.abort_handle().abort().map(|()| qp.into()).ok(),
             _ => Some(qp).and(None),
         };
         assert_eq!(watchers.map(|watcher| watcher.join().unwrap()), [true; 2]);
         assert!(is_readable(&peer, Duration::ZERO));
         assert!(peer.wait_until_gone(Duration::ZERO).unwrap());
-        // This answers the disconnect.
-        drop(other_qp);
+        // Noticing the disconnect has answered it.
         assert!(own_view.wait_until_gone(PATIENCE).unwrap());
+        drop(other_qp);
     }
 }
 
@@ -198,4 +195,18 @@ fn reset_queue_pairs_connect_again_and_dropping_a_peer_ends_nothing() {
         assert!(!to_client.wait_until_gone(Duration::ZERO).unwrap());
         (ours, theirs) = (qp.reset().unwrap(), server_qp.reset().unwrap());
     }
+}
+
+#[test]
+fn a_queue_pair_connects_again_as_soon_as_the_server_has_seen_its_last_connection_end() {
+    let (end, mut listener) = (End::new(), listen(IPV4));
+    let ((qp, _), (_old, old_peer)) = join(&mut listener, end.queue_pair(), end.queue_pair());
+    let (outgoing, qp) = (dial(&listener), qp.reset().unwrap());
+    let client = thread::spawn(|| outgoing.establish(qp, &[]).unwrap());
+    assert!(listener.accept_timeout(BRIEF).unwrap().is_none());
+
+    assert!(old_peer.wait_until_gone(PATIENCE).unwrap());
+    let incoming = listener.accept_timeout(PATIENCE).unwrap().unwrap();
+    let _new = incoming.establish(end.queue_pair(), &[]).unwrap();
+    client.join().unwrap();
 }

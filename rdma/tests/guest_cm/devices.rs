@@ -97,3 +97,53 @@ fn a_second_device_is_found_by_its_address_and_its_removal_reaches_every_waiter(
     let error = unanswered.reject("late").unwrap_err();
     assert!(matches!(error, Error::DeviceGone { .. }), "{error:?}");
 }
+
+#[test]
+fn the_options_choose_between_two_devices() {
+    let _interface = Interface::new("third0", "198.51.100.33");
+    shell("ip address add 198.51.100.34/28 dev third0; rdma link add third type rxe netdev third0");
+    let on_rxe0 = crate::options().with_device(&crate::device());
+    let mut listener = cm::Listener::bind_with("0.0.0.0:0", &on_rxe0).unwrap();
+    let server = ("198.51.100.33", listener.local_addr().port());
+    let phrases = ["is reached by third", "the options name rxe0"];
+    assert_says(cm::connect_with(server, &on_rxe0).unwrap_err(), &phrases);
+
+    let source = "198.51.100.34".parse().unwrap();
+    let outgoing = cm::connect_with(server, &crate::options().with_source(source)).unwrap();
+    assert_eq!(outgoing.local_addr().ip(), source);
+    let qp = End::on(&outgoing.device().unwrap()).queue_pair();
+    let client = thread::spawn(|| outgoing.establish(qp, &[]).unwrap_err().to_string());
+    while !client.is_finished() {
+        assert!(listener.accept_timeout(BRIEF).unwrap().is_none());
+    }
+    assert_says(
+        client.join().unwrap(),
+        &["198.51.100.34", phrases[0], phrases[1]],
+    );
+}
+
+#[test]
+fn rping_accepts_an_async_client_in_spite_of_its_trailer() {
+    let arguments = ["60", "rping", "-s", "-a", "192.0.2.1", "-p", "7175"];
+    let mut rping = Command::new("timeout").args(arguments).spawn().unwrap();
+    block_on(async {
+        let stack = Stack::on(&crate::device());
+        let (_connection, peer) = loop {
+            let outgoing = rdma::tokio::cm::connect_timeout("192.0.2.1:7175", PATIENCE)
+                .await
+                .unwrap();
+            match outgoing
+                .establish(&stack.reactor, stack.queue_pair(), b"")
+                .await
+            {
+                Err(refused) if matches!(refused.error(), Error::NoListener { .. }) => {
+                    tokio::time::sleep(BRIEF).await;
+                }
+                established => break established.unwrap(),
+            }
+        };
+        assert_eq!(peer.data(), [0; cm::MAX_ACCEPT_DATA]);
+    });
+    // It ends by itself when its client does, and `timeout` would give 124.
+    assert_ne!(rping.wait().unwrap().code(), Some(124));
+}

@@ -3,26 +3,17 @@
 use std::thread;
 use std::time::Duration;
 
-use rdma::cm::{self, Incoming, Listener, Outgoing};
+use rdma::cm::{self, Incoming, Outgoing};
 use rdma::cm::{MAX_ACCEPT_DATA, MAX_REJECT_DATA, MAX_REQUEST_DATA};
 use rdma::mtu::PathMtu;
 use rdma::{Error, Retries};
 
 use crate::rig::*;
 
-const BRIEF: Duration = Duration::from_millis(300);
-const ATTEMPTS: usize = 100;
-
 fn failure_of(outgoing: Outgoing, data: &[u8]) -> Error {
     let mut end = End::new();
     let qp = end.with_receive(outgoing.init(end.queue_pair()));
     end.recover(outgoing.establish(qp, data).unwrap_err())
-}
-
-/// A client that waits only briefly. On a busy machine, even finding the device can take longer.
-fn dial_briefly(listener: &Listener) -> Outgoing {
-    let mut attempts = (0..ATTEMPTS).map(|_| cm::connect_timeout(listener.local_addr(), BRIEF));
-    attempts.find_map(Result::ok).unwrap()
 }
 
 /// The client's error when the server does this, and the server's result.
@@ -37,7 +28,7 @@ fn when_the_server<T>(acts: impl FnOnce(Incoming) -> T) -> (Error, T) {
 #[test]
 fn a_port_with_no_listener_is_named() {
     for address in ["192.0.2.1:9", "[2001:db8::1]:9"] {
-        let error = failure_of(cm::connect_timeout(address, PATIENCE).unwrap(), &[]);
+        let error = failure_of(connect(address, PATIENCE).unwrap(), &[]);
         assert!(matches!(error, Error::NoListener { .. }), "{error:?}");
         assert_says(error, &["nothing listens at", address]);
     }
@@ -99,7 +90,7 @@ fn a_client_that_gives_up_after_it_was_heard_is_reported_as_gone() {
 fn a_machine_that_does_not_answer_times_out() {
     // The guest's link leads nowhere.
     for timeout in [Duration::ZERO, BRIEF] {
-        let error = cm::connect_timeout("192.0.2.99:7471", timeout).unwrap_err();
+        let error = connect("192.0.2.99:7471", timeout).unwrap_err();
         assert!(matches!(error, Error::TimedOut { .. }), "{error:?}");
     }
 }
@@ -167,11 +158,63 @@ fn bad_retries_and_an_aborted_queue_pair_are_refused_before_the_server_hears() {
 #[test]
 fn an_address_that_is_taken_or_on_no_device_says_so() {
     let listener = listen(IPV4);
-    let error = Listener::bind(listener.local_addr()).unwrap_err();
+    let error = bind(listener.local_addr()).unwrap_err();
     assert!(matches!(error, Error::InUse { .. }), "{error:?}");
-    let error = Listener::bind("192.0.2.99:0").unwrap_err();
+    let error = bind("192.0.2.99:0").unwrap_err();
     assert_says(error, &["no RDMA device has the address 192.0.2.99"]);
     // The guest has no default route.
-    let error = cm::connect("203.0.113.200:7471").unwrap_err();
+    let error = connect("203.0.113.200:7471", PATIENCE).unwrap_err();
     assert!(matches!(error, Error::Unreachable { .. }), "{error:?}");
+}
+
+#[test]
+fn a_second_listener_on_a_port_is_told_so_whichever_is_on_every_address() {
+    let [one, any, any_of_both] = ["192.0.2.1", "0.0.0.0", "::"];
+    for (first, second) in [
+        (any, any),
+        (any, one),
+        (one, any),
+        (any_of_both, one),
+        (any, any_of_both),
+    ] {
+        let listener = bind((first, 0)).unwrap();
+        let port = listener.local_addr().port();
+        let error = bind((second, port)).unwrap_err();
+        assert!(
+            matches!(error, Error::InUse { .. }),
+            "{first} then {second}: {error}"
+        );
+        assert_says(
+            bind(("192.0.2.99", port)).unwrap_err(),
+            &["no RDMA device has"],
+        );
+    }
+}
+
+#[test]
+fn a_source_address_is_used_or_else_named_in_the_error() {
+    let (end, mut listener) = (End::new(), listen(IPV4));
+    let server = listener.local_addr();
+    let from = |source: &str| {
+        cm::connect_with(
+            server,
+            &crate::options().with_source(source.parse().unwrap()),
+        )
+    };
+    assert_says(
+        from("192.0.2.99").unwrap_err(),
+        &["no RDMA device has the address 192.0.2.99"],
+    );
+    assert_says(from("2001:db8::1").unwrap_err(), &["different IP versions"]);
+
+    let (outgoing, qp) = (from("192.0.2.1").unwrap(), end.queue_pair());
+    let source = outgoing.local_addr();
+    let client = thread::spawn(|| outgoing.establish(qp, &[]).unwrap());
+    let (_qp, peer) = listener
+        .accept()
+        .unwrap()
+        .establish(end.queue_pair(), &[])
+        .unwrap();
+    assert_eq!((peer.addr(), source.ip()), (source, server.ip()));
+    client.join().unwrap();
 }

@@ -1,11 +1,14 @@
 //! What the tests share.
 
 use std::fmt::Display;
+use std::net::ToSocketAddrs;
+use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
 use rdma::cm::{self, Incoming, Listener, Outgoing, Peer};
 use rdma::state::{Init, Reset, Rts};
+use rdma::tokio::Reactor;
 use rdma::transport::Rc;
 use rdma::{
     Cause, Completion, CompletionQueue, Device, Error, ProtectionDomain, QueuePair, RecvCaps,
@@ -15,6 +18,8 @@ use rdma::{
 pub const IPV4: &str = "192.0.2.1:0";
 pub const IPV6: &str = "[2001:db8::1]:0";
 pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const BRIEF: Duration = Duration::from_millis(300);
+pub const ATTEMPTS: usize = 100;
 const RECEIVE: u64 = 77;
 
 pub type Connected = (QueuePair<Rc, Rts>, Peer);
@@ -27,7 +32,7 @@ pub struct End {
 
 impl End {
     pub fn new() -> Self {
-        Self::on(&Device::open("rxe0").unwrap())
+        Self::on(&crate::device())
     }
 
     pub fn on(device: &Device) -> Self {
@@ -88,14 +93,67 @@ impl End {
     }
 }
 
+/// One end's resources on a runtime.
+pub struct Stack {
+    pd: ProtectionDomain,
+    pub reactor: Reactor,
+}
+
+impl Stack {
+    pub fn on(device: &Device) -> Self {
+        let pd = device.protection_domain().unwrap();
+        let (cq, pool) = (
+            device.completion_queue(256).unwrap(),
+            pd.pool(128, 64).unwrap(),
+        );
+        let reactor = Reactor::new(cq, &pool).unwrap();
+        Self { pd, reactor }
+    }
+
+    pub fn queue_pair(&self) -> QueuePair<Rc, Reset> {
+        let builder = self
+            .pd
+            .queue_pair()
+            .send(&self.reactor, SendCaps::builder().depth(8).build());
+        builder
+            .recv(&self.reactor, RecvCaps::builder().depth(8).build())
+            .create()
+            .unwrap()
+    }
+}
+
+pub fn block_on(test: impl Future<Output = ()>) {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    runtime.block_on(async { tokio::time::timeout(PATIENCE * 2, test).await.unwrap() });
+}
+
+pub fn is_readable(file: impl AsFd, timeout: Duration) -> bool {
+    rdma_sys::wait_readable(file.as_fd(), Some(timeout)).unwrap()
+}
+
+pub fn bind(address: impl ToSocketAddrs) -> rdma::Result<Listener> {
+    Listener::bind_with(address, &crate::options())
+}
+
+pub fn connect(address: impl ToSocketAddrs, timeout: Duration) -> rdma::Result<Outgoing> {
+    cm::connect_with(address, &crate::options().with_timeout(timeout))
+}
+
 pub fn listen(address: &str) -> Listener {
-    let mut listener = Listener::bind(address).unwrap();
-    listener.set_timeout(PATIENCE);
-    listener
+    bind(address).unwrap()
 }
 
 pub fn dial(listener: &Listener) -> Outgoing {
-    cm::connect_timeout(listener.local_addr(), PATIENCE).unwrap()
+    connect(listener.local_addr(), PATIENCE).unwrap()
+}
+
+/// A client that waits only briefly. On a busy machine, even finding the device can take longer.
+pub fn dial_briefly(listener: &Listener) -> Outgoing {
+    let mut attempts = (0..ATTEMPTS).map(|_| connect(listener.local_addr(), BRIEF));
+    attempts.find_map(Result::ok).unwrap()
 }
 
 /// Runs both ends of a handshake, and gives the client's result and then the server's.

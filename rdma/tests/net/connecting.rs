@@ -135,9 +135,14 @@ fn a_fixed_mtu_stays_in_the_type_and_a_shared_receive_queue_works() {
 }
 
 #[test]
-fn a_peer_is_gone_once_its_queue_pair_is_dropped_reset_or_stopped_and_not_before() {
+fn a_peer_is_gone_once_its_queue_pair_is_dropped_reset_stopped_or_aborted_and_not_before() {
     let ([client, server], mut listener) = (hosts(), listen());
-    for ending in [None, Some(Stage::Reset), Some(Stage::Errored)] {
+    for ending in [
+        None,
+        Some(Stage::Reset),
+        Some(Stage::Errored),
+        Some(Stage::Rts),
+    ] {
         let ((qp, its_peer), (_server_qp, peer)) = meet(
             &mut listener,
             |outgoing| outgoing.establish(client.init::<Rc>(1), b"").unwrap(),
@@ -147,6 +152,7 @@ fn a_peer_is_gone_once_its_queue_pair_is_dropped_reset_or_stopped_and_not_before
         assert!(!peer.wait_until_gone(Duration::from_millis(20)).unwrap());
         let _kept = ending.map(|stage| match stage {
             Stage::Reset => AnyQueuePair::from(qp.reset().unwrap()),
+            Stage::Rts => qp.abort_handle().abort().map(|()| qp.into()).unwrap(),
             _ => qp.into_errored().unwrap().into(),
         });
         assert!(peer.wait_until_gone(PATIENCE).unwrap());

@@ -47,6 +47,8 @@ pub(crate) struct Nic {
     /// When each is due, its queue pair, and its type.
     late_events: VecDeque<(Time, u32, u32)>,
     pub unplugged: bool,
+    /// How many rounds have found work to do.
+    pub busy_rounds: u64,
     /// What the next command fails with.
     pub next_failure: Option<Errno>,
     schedule: Schedule,
@@ -88,6 +90,7 @@ impl Nic {
             counters: Counters::default(),
             late_events: VecDeque::new(),
             unplugged: false,
+            busy_rounds: 0,
             next_failure: None,
             schedule: Schedule::default(),
             candidates: Vec::new(),
@@ -232,6 +235,7 @@ impl Nic {
         for file in self.files.values_mut() {
             worked |= file.deliver_events(SWEEP);
         }
+        self.busy_rounds += u64::from(worked);
         worked || !self.schedule.ready.is_empty() || self.schedule.unswept > 0
     }
 

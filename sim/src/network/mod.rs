@@ -3,11 +3,13 @@
 //! A named device is a network of one, joined to others by a UDP socket. A fabric is a network of
 //! many, joined by a switch. Either way one lock guards it all, and one thread runs it.
 
+mod streams;
 mod switch;
 mod udp;
 mod worker;
 mod world;
 
+pub use streams::Tap;
 pub use switch::Faults;
 pub(crate) use switch::Switch;
 pub(crate) use udp::Socket;

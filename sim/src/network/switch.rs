@@ -3,6 +3,7 @@
 use crate::engine::{Nic, Time};
 use crate::wire::Frame;
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -47,24 +48,28 @@ impl Switch {
         probability > 0.0 && self.random.f64() < probability
     }
 
-    pub(super) fn send(&mut self, sender: usize, frame: Frame, now: Time) {
+    /// When each copy of a packet that is sent now arrives. There is none if it is lost.
+    pub fn arrivals(&mut self, now: Time) -> SmallVec<[Time; 2]> {
         if self.happens(self.faults.drop) {
-            return;
+            return SmallVec::new();
         }
-        if self.happens(self.faults.duplicate) {
-            self.launch(sender, frame.clone(), now);
-        }
-        self.launch(sender, frame, now);
+        let copies = 1 + usize::from(self.happens(self.faults.duplicate));
+        (0..copies).map(|_| self.arrival(now)).collect()
     }
 
-    fn launch(&mut self, sender: usize, frame: Frame, now: Time) {
-        let mut arrival = now;
+    fn arrival(&mut self, mut now: Time) -> Time {
         if self.happens(self.faults.reorder) {
-            arrival += Time::from_micros(self.random.u64(1..=LATEST_MICROSECONDS));
+            now += Time::from_micros(self.random.u64(1..=LATEST_MICROSECONDS));
         }
-        self.sent += 1;
-        let arrival = arrival.saturating_add(self.faults.delay);
-        self.in_flight.insert((arrival, self.sent), (sender, frame));
+        now.saturating_add(self.faults.delay)
+    }
+
+    pub(super) fn send(&mut self, sender: usize, frame: Frame, now: Time) {
+        let arrivals = self.arrivals(now);
+        for (frame, arrival) in std::iter::repeat_n(frame, arrivals.len()).zip(arrivals) {
+            self.sent += 1;
+            self.in_flight.insert((arrival, self.sent), (sender, frame));
+        }
     }
 
     /// Hands over the packets that are due, and says whether there were any.

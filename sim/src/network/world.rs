@@ -1,6 +1,8 @@
 //! A network's devices and clock, and one round of their work.
 
+use super::streams::Streams;
 use super::{Socket, Switch};
+use crate::cm::{Cm, Managers};
 use crate::engine::{Nic, Time};
 use std::net::UdpSocket;
 use std::sync::Arc;
@@ -16,6 +18,10 @@ pub(crate) struct World {
     pub medium: Medium,
     /// It moves only while the network runs.
     pub now: Time,
+    pub managers: Managers,
+    pub streams: Streams,
+    /// How many rounds have delivered a packet or run a timer of the above two.
+    deliveries: u64,
 }
 
 impl World {
@@ -24,18 +30,46 @@ impl World {
             devices: Vec::new(),
             medium,
             now: Time::ZERO,
+            managers: Managers::default(),
+            streams: Streams::default(),
+            deliveries: 0,
         }
+    }
+
+    /// Only a fabric has a connection manager.
+    pub fn cm(&mut self) -> Cm<'_> {
+        let Medium::Switch(switch) = &mut self.medium else {
+            unreachable!("a fabric is made with a switch");
+        };
+        Cm {
+            all: &mut self.managers,
+            devices: &mut self.devices,
+            switch,
+            now: self.now,
+        }
+    }
+
+    /// A number that grows whenever the network does anything.
+    pub fn progress(&self) -> u64 {
+        self.deliveries + self.devices.iter().map(|nic| nic.busy_rounds).sum::<u64>()
     }
 
     /// Delivers the packets that have come and lets every device work. False if all are idle.
     pub(super) fn round(&mut self) -> bool {
+        let is_due = |due: Option<Time>, now| due.is_some_and(|due| due <= now);
+        let mut busy = is_due(self.managers.next_due(), self.now) && self.cm().round();
+        if is_due(self.streams.next_due, self.now) {
+            self.review_streams();
+            busy = true;
+        }
         let (devices, now) = (&mut self.devices, self.now);
-        let mut busy = match &mut self.medium {
+        busy |= match &mut self.medium {
             Medium::Switch(switch) => switch.deliver(devices, now),
             Medium::Udp(socket) => {
                 socket.receive(|envelope, bytes| devices[0].receive(envelope, bytes, now))
             }
         };
+        self.deliveries += u64::from(busy);
         for (index, nic) in devices.iter_mut().enumerate() {
             busy |= nic.round(now);
             let frames = &mut nic.outbox.frames;
@@ -50,7 +84,7 @@ impl World {
     }
 
     /// When a timer next runs out or a delayed packet arrives.
-    pub(super) fn next_due(&self) -> Option<Time> {
+    pub fn next_due(&self) -> Option<Time> {
         let arrival = match &self.medium {
             Medium::Switch(switch) => switch.next_arrival(),
             Medium::Udp(_) => None,
@@ -59,6 +93,8 @@ impl World {
             .iter()
             .filter_map(Nic::next_alarm)
             .chain(arrival)
+            .chain(self.managers.next_due())
+            .chain(self.streams.next_due)
             .min()
     }
 

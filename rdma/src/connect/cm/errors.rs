@@ -119,7 +119,8 @@ pub(super) fn rejected(
         reject_reason::INVALID_SERVICE_ID => return Error::NoListener { address },
         reject_reason::TIMEOUT => return Error::Disconnected { operation },
         reject_reason::STALE_CONNECTION => {
-            "it still has a connection to this queue pair (wait a moment, or use a new queue pair)"
+            "its program keeps an earlier connection to a queue pair of this number (have it drop \
+             connections whose peer has gone, or use another queue pair)"
         }
         reject_reason::INVALID_GID => "it cannot find the way back (check its routes and GIDs)",
         reject_reason::INVALID_MTU => "it cannot use the path MTU (give both links the same MTU)",

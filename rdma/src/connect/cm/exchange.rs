@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use rdma_sys::Errno;
 use rdma_sys::abi::qp_state;
-use rdma_sys::cm::{Event, Greeting, Id, REJECT_DATA, REPLY_DATA, REQUEST_DATA};
+use rdma_sys::cm::{Event, Greeting, Id, REJECT_DATA, REPLY_DATA, REQUEST_DATA, reject_reason};
 
-use super::errors::{no_path, overtaken, refused, rejected};
+use super::errors::{no_path, no_route, overtaken, refused, rejected};
 use super::route::check_mtu;
 use super::{Options, Route, trailer};
 use crate::connect::exchange::{self, Heard};
@@ -76,6 +76,18 @@ impl Exchange {
             .map_err(|errno| no_path(self.route.peer, errno))
     }
 
+    /// It keeps its descriptor and its address.
+    pub fn restart(&self) -> Result<()> {
+        let Route { local, peer, .. } = self.route;
+        self.id.renew().map_err(|errno| refused(ESTABLISH, errno))?;
+        let timeout = kernel_timeout(self.options.timeout);
+        let started = self
+            .id
+            .bind(local)
+            .and_then(|()| self.id.resolve_address(peer, timeout));
+        started.map_err(|errno| no_route(peer, errno))
+    }
+
     pub fn request(&self, qp: &Core, own: &Introduction, retries: Retries) -> Result<()> {
         let failed = |errno| no_path(self.route.peer, errno);
         let mtu = self.id.route().map_err(failed)?.ib_route[0].mtu;
@@ -113,7 +125,7 @@ impl Exchange {
         let (operation, peer) = (ESTABLISH, self.route.peer);
         while let Some(event) = self.id.event().map_err(|errno| refused(operation, errno))? {
             return Ok(Some(match event {
-                Event::Resolved => Heard::Path,
+                Event::Resolved => Heard::Resolved,
                 Event::Response(greeting) => {
                     let answer = self.options.read(greeting.data.clone());
                     self.greeting = Some(greeting);
@@ -126,7 +138,11 @@ impl Exchange {
                 Event::Failed(Errno::EIO) => return Err(no_path(peer, Errno::EINVAL)),
                 Event::Failed(errno) => return Err(no_path(peer, errno)),
                 Event::Rejected { reason, data } => {
-                    return Err(rejected(operation, peer, reason, data));
+                    let error = rejected(operation, peer, reason, data);
+                    match reason {
+                        reject_reason::STALE_CONNECTION => Heard::Stale(error),
+                        _ => return Err(error),
+                    }
                 }
                 Event::DeviceRemoved => return Err(Error::DeviceGone { operation }),
                 Event::Request { .. } | Event::AddressChanged | Event::Other => continue,

@@ -68,6 +68,15 @@ impl Options {
     }
 
     pub(super) fn new_id(&self, operation: &'static str) -> Result<Id> {
+        #[cfg(feature = "sim")]
+        if let Some(node) = self
+            .device
+            .as_ref()
+            .and_then(|device| device.context().node.get())
+        {
+            let id = node.open_cm().and_then(Id::on);
+            return id.map_err(|errno| cannot_open(operation, errno));
+        }
         match &self.device {
             Some(device) if device.info().is_software() => Err(Error::Unsupported {
                 operation,

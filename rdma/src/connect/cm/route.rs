@@ -73,6 +73,21 @@ impl Route {
 
     fn check_device(&self, device: &Device) -> Result<()> {
         let (own, routed) = (device.name(), &self.device_name);
+        #[cfg(feature = "sim")]
+        if let Some(node) = self
+            .chosen
+            .as_ref()
+            .and_then(|chosen| chosen.context().node.get())
+        {
+            return match device.context().node.get() {
+                Some(own) if own.is_same(node) => Ok(()),
+                _ => {
+                    let reason = "it is not on the node whose device the options name (make it on \
+                                  the device that `device` gives)";
+                    Err(Error::invalid(USE, reason))
+                }
+            };
+        }
         let reason = if device.info().is_software() {
             format!(
                 "it is on the software device {own}, which the kernel's connection manager cannot \

@@ -1,4 +1,4 @@
-//! What `rdma::cm` refuses before it needs a device. The rest is in `guest_cm`.
+//! What `rdma::cm` refuses before it needs a device.
 
 use std::fs::File;
 
