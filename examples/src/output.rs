@@ -14,12 +14,18 @@ pub fn say(line: impl Display) -> io::Result<()> {
     }
 }
 
+/// Prints a line of progress or trouble. Unlike `eprintln!`, it does not panic when nobody reads it.
+pub fn note(line: impl Display) {
+    // There is nowhere left to report a failure.
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
 /// What `main` returns. An error is printed with its causes, and without a backtrace.
 pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

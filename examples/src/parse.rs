@@ -15,6 +15,16 @@ pub fn number<T: TryFrom<u64>, const MIN: u64, const MAX: u64>(text: &str) -> Re
         .ok_or_else(|| format!("expected a whole number from {MIN} to {MAX}"))
 }
 
+/// A number of bytes from `MIN` to `MAX`, which may have a unit: 4K, 8M or 1GiB. As in perftest,
+/// every unit is a power of 1,024.
+pub fn size<T: TryFrom<u64>, const MIN: u64, const MAX: u64>(text: &str) -> Result<T, String> {
+    let bytes = parse_size::Config::new()
+        .with_binary()
+        .parse_size(text.trim());
+    let plain = bytes.map_or(text.to_owned(), |bytes| bytes.to_string());
+    number::<T, MIN, MAX>(&plain).map_err(|expected| expected + ", or a size such as 4K or 8MiB")
+}
+
 /// A positive number of seconds, which may have a fraction.
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.trim().parse().ok();

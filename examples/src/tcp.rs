@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
+use socket2::{SockRef, TcpKeepalive};
 use std::{
     io::{self, ErrorKind, Read, Write},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs},
@@ -10,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use crate::output::note;
 use crate::parse;
 
 /// The flags that say how a client and a server find each other.
@@ -114,7 +116,10 @@ pub fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
 
 /// Tells whoever started a server where its clients should go.
 pub fn announce(listening: SocketAddr) {
-    eprintln!("waiting for a client on TCP port {}", listening.port());
+    note(format_args!(
+        "waiting for a client on TCP port {}",
+        listening.port()
+    ));
 }
 
 fn local_addresses(address: Option<IpAddr>, port: u16) -> Vec<SocketAddr> {
@@ -142,6 +147,11 @@ impl Channel {
         stream.set_read_timeout(Some(timeout))?;
         stream.set_write_timeout(Some(timeout))?;
         stream.set_nodelay(true)?;
+        // The peer's kernel answers these however busy the peer is, unless its machine has gone.
+        let pause = (timeout / 3).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        let probes = TcpKeepalive::new().with_time(pause).with_interval(pause);
+        SockRef::from(&stream).set_tcp_keepalive(&probes.with_retries(2))?;
+        SockRef::from(&stream).set_tcp_user_timeout(Some(3 * pause))?;
         Ok(Self {
             stream,
             timeout,
@@ -177,13 +187,29 @@ impl Channel {
         serde_json::from_slice(&json).context("the peer's message is garbled")
     }
 
-    /// Waits, with no time limit, until the peer sends something or hangs up.
+    /// Waits until the peer sends something or hangs up, for as long as its machine answers.
     pub fn wait_for_peer(&mut self) -> Result<()> {
         self.stream.set_read_timeout(None)?;
         self.stream
             .peek(&mut [0])
             .map_err(|error| self.explain(error))?;
         Ok(self.stream.set_read_timeout(Some(self.timeout))?)
+    }
+
+    /// Whether the peer has sent something, or hung up.
+    pub fn has_news(&mut self) -> Result<bool> {
+        self.stream.set_nonblocking(true)?;
+        let peeked = self.stream.peek(&mut [0]);
+        self.stream.set_nonblocking(false)?;
+        match peeked {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            peeked => peeked.map(|_| true).map_err(|error| self.explain(error)),
+        }
+    }
+
+    /// This end's address.
+    pub fn local_ip(&self) -> Result<IpAddr> {
+        Ok(self.stream.local_addr()?.ip().to_canonical())
     }
 
     /// The peer's address, unless it says nothing about the network, as a loopback address does.
@@ -195,6 +221,7 @@ impl Channel {
     fn explain(&self, error: io::Error) -> anyhow::Error {
         match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => silence(self.timeout),
+            ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => silence(self.timeout),
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
                 anyhow!("the peer hung up (its own output may say why)")
             }

@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{pair, run};
+use support::{eventually, pair, run, start};
 
 #[test]
 fn hello_greets() {
@@ -20,4 +20,54 @@ fn page_transfer_checks_its_pages_and_reconnects() {
     let [server, client] = pair(program, &format!("{program} -n 20 --fail-every 5"));
     server.succeeded(&[]);
     client.transferred(320, 4);
+}
+
+#[test]
+fn rdma_bench_connects_through_rdma_cm() {
+    let flags = "--loopback -d rxe0:1 -R -q 2 -s 1K -n 10 -t 4 -r 4 -e --timeout 120";
+    run(&format!("@rdma_bench write_bw {flags}"))
+        .succeeded(&["rdma_cm QPs     : true", "\n 1024 "]);
+}
+
+/// The ends are on the software NIC, since Soft-RoCE carries nothing in another namespace.
+#[test]
+fn rdma_benchs_server_notices_a_client_whose_machine_vanishes() {
+    for line in [
+        "netns add bench1",
+        "netns add bench2",
+        "link add wire netns bench1 up type veth peer name wire netns bench2",
+        "-n bench2 link set wire up",
+        "-n bench1 address add 10.70.0.1/24 dev wire",
+        "-n bench2 address add 10.70.0.2/24 dev wire",
+    ] {
+        run(&format!("ip {line}")).succeeded(&[]);
+    }
+    let program = |n| {
+        format!(
+            "ip netns exec bench{n} @rdma_bench -d sim:mlx5,mtu=1500,address=10.70.0.{n} --timeout 10"
+        )
+    };
+    let shows = |line: &str, holds: &dyn Fn(&str) -> bool| {
+        eventually(line, || holds(&run(line).stdout).then_some(()));
+    };
+    let server = start(&program(1));
+    shows("ss -N bench1 -Hltn", &|sockets| sockets.contains("18515"));
+    let client = start(&format!(
+        "{} write_bw -s 8 -t 1 -e -n 100000000 10.70.0.1",
+        program(2)
+    ));
+    // Set-up takes fewer packets than this, so the server is by then waiting with no time limit.
+    let count = "ip netns exec bench1 cat /sys/class/net/wire/statistics/rx_packets";
+    shows(count, &|packets| {
+        packets
+            .trim()
+            .parse()
+            .is_ok_and(|packets: u32| packets > 60)
+    });
+    run("ip -n bench2 link set wire down").succeeded(&[]);
+    drop(client);
+    server.finish().failed(&["the peer was silent"]);
+    for name in ["bench1", "bench2"] {
+        run(&format!("ip netns delete {name}")).succeeded(&[]);
+    }
 }

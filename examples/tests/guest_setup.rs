@@ -33,6 +33,7 @@ fn devinfo_agrees_with_ibv_devinfo_on_every_field_that_both_print() {
                 assert_eq!(theirs.split(" (").next(), Some(value), "{name}");
             }
             Some(theirs) => assert_eq!(value, *theirs, "{name}"),
+            None if name.starts_with("counter[") => {}
             None => only_ours.push(name),
         }
     }

@@ -33,7 +33,7 @@ fn impossible_options_are_refused_before_any_peer_is_awaited() {
         ("-d sim:mlx5 -s 4294967295", &["longest message", "use -s"]),
         ("-m 1500", &["not one of 256", "carries 1024"]),
         ("-n 0", &["--iters", "from 1"]),
-        ("-s 4k", &["--size", "whole number"]),
+        ("-s 4q", &["--size", "whole number"]),
         ("-p 65536", &["--port", "65535"]),
         ("--timeout nan", &["--timeout", "seconds"]),
     ];

@@ -101,3 +101,65 @@ fn mistakes_are_named() {
     server.failed(&["is the peer rdma_bench"]);
     client.failed(&["same kind of ping-pong"]);
 }
+
+#[test]
+fn perftests_other_flags_and_a_lone_host_work() {
+    let server = "@rdma_bench -d sim:hns:1 --timeout 100";
+    let flags = "-s 4K -q 3 -b -o 2 -u 18 --tclass 106 -t 8 -r 4 -e";
+    let [server, client] = pair(
+        server,
+        &format!("@rdma_bench -d sim:mlx5 {flags} --json {QUICK}"),
+    );
+    server.succeeded(&[]);
+    let rows = results(&client);
+    assert_eq!((rows.len(), &rows[0]["bytes"]), (8, &4096.into()));
+    client.succeeded(&[
+        "\"queue_pairs\": 3",
+        "\"bidirectional\": true",
+        "\"tclass\": 106",
+    ]);
+}
+
+#[test]
+fn unreliable_transports_run_the_tests_that_they_carry() {
+    for (flags, tests) in [
+        (
+            "-c uc -s 3000",
+            "send_bw:3000 write_bw:3000 send_lat:3000 write_lat:3000",
+        ),
+        ("-c UD -m 1024 -q 2 -b", "send_bw:1024 send_lat:2"),
+    ] {
+        let rows = results(&run(&format!(
+            "@rdma_bench --loopback -d sim:mlx5 -e {flags} --json {QUICK}"
+        )));
+        let name = |row: &Value| format!("{}:{}", row["test"].as_str().unwrap(), row["bytes"]);
+        assert_eq!(rows.iter().map(name).collect::<Vec<_>>().join(" "), tests);
+    }
+}
+
+#[test]
+fn a_duration_takes_the_place_of_a_count() {
+    for test in ["send_bw", "send_lat"] {
+        let start = std::time::Instant::now();
+        let flags = "--loopback -d sim:mlx5 -s 64 -e -D 0.3 --timeout 100 --json";
+        let rows = results(&run(&format!("@rdma_bench {test} {flags}")));
+        assert!(start.elapsed().as_secs_f64() >= 0.3);
+        assert!(rows[0]["iterations"].as_u64() >= Some(8));
+    }
+}
+
+#[test]
+fn flags_that_cannot_be_honoured_are_refused_by_name() {
+    for (flags, words) in [
+        ("-O", "perftest's -O (--dualport) is not supported"),
+        ("--use_cuda=0", "perftest's --use_cuda is not supported"),
+        ("-c XRC", "RC, UC, UD"),
+        ("read_bw -c UC", "read_bw needs another transport"),
+        ("-c UD -R", "-R needs -c RC"),
+        ("-c UD -s 8K", "4096 bytes"),
+        ("send_lat -b", "for bandwidth tests"),
+        ("-s 4Q", "such as 4K"),
+    ] {
+        run(&format!("@rdma_bench --loopback -d sim:mlx5 {flags}")).failed(&[words]);
+    }
+}

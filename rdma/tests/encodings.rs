@@ -130,6 +130,14 @@ fn mtus_and_device_names_that_people_type_work_or_say_why_not() {
         Ok(device) => assert!(!device.info().is_software()),
         Err(error) => assert_says(error, &["no RDMA device reaches 127.0.0.1"]),
     }
+    for name in ["sim:mlx5:1", "sim:mlx5,mtu=4K : 1", "sim:hns,memlock=1GiB"] {
+        assert_eq!(rdma::Port::open(name).unwrap().number(), 1, "{name}");
+    }
+    let limited = Device::open("sim:mlx5,memlock=8M:1").unwrap();
+    assert_eq!(limited.locked_memory_limit(), Some(8 << 20));
+    assert_says(Device::open("sim:mlx5:2").unwrap_err(), &["no port 2"]);
+    assert_says(Device::open("sim:mlx5:999").unwrap_err(), &["999"]);
+    assert_says(Device::open("sim:mlx5,memlock=8Q").unwrap_err(), &["8M"]);
     assert_says(Device::open("sim:mlx6").unwrap_err(), &["mlx6", "mlx4"]);
 }
 

@@ -26,6 +26,14 @@ pub fn variants() -> Vec<&'static str> {
         .collect()
 }
 
+/// A number of bytes. Every unit is a power of 1,024, as for `ulimit`.
+fn size(text: &str) -> Option<u64> {
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .ok()
+}
+
 /// The address that the device with this LID has unless it is given one.
 pub(crate) fn address_of_lid(lid: u16) -> IpAddr {
     let [high, low] = lid.to_be_bytes();
@@ -85,7 +93,7 @@ impl Blueprint {
         };
         let expected = format!("the link's MTU in bytes, at least {}", 256 + overhead);
         let mtu = options.with("mtu", &expected, |text| {
-            let payload = text.parse::<u32>().ok()?.checked_sub(overhead)?;
+            let payload = u32::try_from(size(text)?).ok()?.checked_sub(overhead)?;
             (mtu::MTU_256..=mtu::MTU_4096).rfind(|code| 128 << code <= payload)
         })?;
         let expected = match link {
@@ -113,10 +121,10 @@ impl Blueprint {
         }
         let memlock = options.with(
             "memlock",
-            "a number of bytes, or unlimited",
+            "a size such as 65536, 8M or 1GiB, or unlimited",
             |text| match text {
                 "unlimited" => Some(usize::MAX),
-                bytes => bytes.parse().ok(),
+                bytes => size(bytes)?.try_into().ok(),
             },
         )?;
         let front = (family.build)(&mut options, link)?;

@@ -15,7 +15,7 @@ pub struct Options {
     #[command(flatten)]
     pub device: DeviceChoice,
     /// The size of a message
-    #[arg(short, long, value_name = "BYTES", default_value_t = 4096, value_parser = parse::number::<usize, 0, MAX_COUNT>)]
+    #[arg(short, long, value_name = "BYTES", default_value_t = 4096, value_parser = parse::size::<usize, 0, MAX_COUNT>)]
     pub size: usize,
     /// How many receives to post; fewer are posted if they would pin more than 2 MiB
     #[arg(short, long, value_name = "COUNT", default_value_t = 500, value_parser = parse::number::<usize, 1, MAX_COUNT>)]

@@ -39,8 +39,8 @@ pub struct Program {
     stderr: NamedTempFile,
 }
 
-/// Starts a command line of plain words, in which `@name` stands for an example.
-pub fn start(line: &str) -> Program {
+/// A command line of plain words, in which `@name` stands for an example.
+pub fn command(line: &str) -> Command {
     let mut words = Vec::new();
     for word in line.split_whitespace() {
         match word.strip_prefix('@') {
@@ -51,10 +51,15 @@ pub fn start(line: &str) -> Program {
             None => words.push(word.into()),
         }
     }
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).stdin(Stdio::null());
+    command
+}
+
+/// Starts a [`command`].
+pub fn start(line: &str) -> Program {
     let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-    let child = Command::new(&words[0])
-        .args(&words[1..])
-        .stdin(Stdio::null())
+    let child = command(line)
         .stdout(stdout.reopen().unwrap())
         .stderr(stderr.reopen().unwrap())
         .spawn()

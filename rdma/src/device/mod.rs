@@ -105,12 +105,23 @@ impl Device {
     }
 
     /// Opens a [listed](Self::list) device, or a [software](crate::sim) one such as `sim:mlx5`.
-    /// Letter case and surrounding spaces do not matter.
+    /// Letter case and surrounding spaces do not matter. A device with one port may be named with
+    /// it, as in `mlx5_0:1`; [`Port::open`] takes that form for any device.
     ///
     /// # Errors
     /// There is no such device, its node is missing or forbidden, or its driver has no provider.
     #[doc(alias = "ibv_open_device")]
     pub fn open(name: &str) -> Result<Self> {
+        if let Some((device, _)) = port::split_name(name) {
+            let ports = "it has several ports, and a `Device` is all of them (name the port to `Port::open`)";
+            return match port::split_name(device) {
+                Some(_) => Err(Error::unavailable(name, "it names two ports")),
+                None => match Port::open(name)?.device {
+                    device if device.attributes().ports() == 1 => Ok(device),
+                    _ => Err(Error::unavailable(name, ports)),
+                },
+            };
+        }
         if after_prefix(name, "sim").is_some() {
             return Self::open_software(name);
         }

@@ -1,6 +1,7 @@
 //! A device's ports, and what they say about themselves.
 
 use std::fmt;
+use std::net::Ipv6Addr;
 
 use rdma_sys::abi::{gid_type, link_layer, port_flag, port_state};
 
@@ -131,7 +132,44 @@ impl Device {
     }
 }
 
+/// A name such as `mlx5_0:1`, as the device's name and the port's number.
+pub(super) fn split_name(name: &str) -> Option<(&str, &str)> {
+    let (device, number) = name.rsplit_once(':')?;
+    let number = number.trim();
+    let is_number = !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit());
+    // A software device's last option may be an IPv6 address, which has colons of its own.
+    let value = name.rsplit_once('=').map_or("", |(_, value)| value.trim());
+    (is_number && !device.trim().is_empty() && value.parse::<Ipv6Addr>().is_err())
+        .then_some((device, number))
+}
+
 impl Port {
+    /// Opens a device and gives one of its ports. The name is one that [`Device::open`] takes,
+    /// with the port's number after a colon, as in `mlx5_0:1`. With no number it is the first port
+    /// that is active, or else port 1.
+    ///
+    /// ```
+    /// assert_eq!(rdma::Port::open("sim:mlx5:1")?.number(), 1);
+    /// # Ok::<(), rdma::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Device::open`], or there is no such port.
+    pub fn open(name: &str) -> Result<Self> {
+        if let Some((device, digits)) = split_name(name) {
+            let too_large =
+                |_| Error::malformed("a port's number", format!("{digits} is above 255"));
+            return Device::open(device)?.port(digits.parse().map_err(too_large)?);
+        }
+        let device = Device::open(name)?;
+        let is_active = |port: &Self| {
+            port.attributes()
+                .is_ok_and(|found| found.state == PortState::Active)
+        };
+        let active = device.ports().find(is_active);
+        active.map_or_else(|| device.port(1), Ok)
+    }
+
     /// Its number, counting from 1.
     pub fn number(&self) -> u8 {
         self.number
@@ -226,6 +264,15 @@ impl Port {
         keys.collect::<Result<_, _>>()
             .map_err(|errno| Error::kernel("read the P_Key table", errno))
     }
+}
+
+#[cfg(test)]
+#[test]
+fn the_end_of_an_ipv6_address_is_not_a_ports_number() {
+    assert_eq!(split_name("mlx5_0:2"), Some(("mlx5_0", "2")));
+    assert_eq!(split_name("sim:hns,address=fd00::1"), None);
+    let name = "sim:hns,address=10.0.0.1";
+    assert_eq!(split_name(&format!("{name}:1")), Some((name, "1")));
 }
 
 impl fmt::Display for PortState {

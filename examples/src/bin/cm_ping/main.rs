@@ -11,6 +11,7 @@ use link::{Link, Resources};
 use options::Options;
 use rdma::cm;
 use rdma_examples::output;
+use rdma_examples::output::note;
 use std::{io, process::ExitCode};
 
 fn main() -> ExitCode {
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
 fn server(options: &Options) -> Result<()> {
     let mut listener = cm::Listener::bind(options.socket_address())?;
     listener.set_timeout(options.timeout);
-    eprintln!("listening at {}", listener.local_addr());
+    note(format_args!("listening at {}", listener.local_addr()));
     let incoming = listener.accept()?;
     // Later clients are told at once that nothing listens.
     drop(listener);
@@ -40,7 +41,7 @@ fn server(options: &Options) -> Result<()> {
     let (qp, peer) = incoming.establish(qp, &[])?;
 
     let pings = protocol::echo(&mut Link::new(resources, qp, &peer, options), options)?;
-    eprintln!("echoed {pings} pings from {}", peer.addr());
+    note(format_args!("echoed {pings} pings from {}", peer.addr()));
     Ok(())
 }
 
@@ -54,6 +55,10 @@ fn client(options: &Options) -> Result<()> {
 
     // Dropping the queue pair, with the link, disconnects.
     protocol::ping(&mut Link::new(resources, qp, &peer, options), options)?;
-    eprintln!("{} pings came back from {}", options.count, peer.addr());
+    note(format_args!(
+        "{} pings came back from {}",
+        options.count,
+        peer.addr()
+    ));
     Ok(())
 }

@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(short = 'C', long, default_value = "0", value_parser = parse::number::<u64, 0, { u64::MAX }>)]
     pub count: u64,
     /// The bytes in a ping; at the server, the most that it takes
-    #[arg(short = 'S', long, default_value = "64", value_parser = parse::number::<usize, SMALLEST_SIZE, LARGEST_SIZE>)]
+    #[arg(short = 'S', long, default_value = "64", value_parser = parse::size::<usize, SMALLEST_SIZE, LARGEST_SIZE>)]
     pub size: usize,
     /// Print each ping
     #[arg(short, long)]

@@ -1,7 +1,7 @@
 //! A device's and a port's attributes, under `ibv_devinfo`'s names and in its formats.
 
 use rdma::mtu::PathMtu;
-use rdma::{Device, PortAttributes, PortState};
+use rdma::{Device, DeviceInfo, PciAddress, PortAttributes, PortState, Result};
 use serde_json::Value;
 use std::fmt::{Display, LowerHex};
 
@@ -47,7 +47,31 @@ fn mtu(name: &'static str, mtu: PathMtu) -> Field {
     coded(name, mtu.bytes(), mtu as u8)
 }
 
-pub fn of_device(device: &Device) -> Fields {
+/// As Linux writes a list of CPUs: `0-3,8`.
+fn ranges(cpus: &[usize]) -> String {
+    let runs = cpus
+        .chunk_by(|cpu, next| cpu + 1 == *next)
+        .map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+    runs.collect::<Vec<_>>().join(",")
+}
+
+/// A device that is not a card has none of these.
+fn location(info: &DeviceInfo, near: Option<PciAddress>) -> Result<Vec<Field>> {
+    let cpus = Some(info.nearby_cpus()).filter(|cpus| !cpus.is_empty());
+    let distance = near.map(|other| info.distance_to(other)).transpose()?;
+    let fields = [
+        (info.pci_address()).map(|address| plain("pci_address", address.to_string())),
+        info.numa_node().map(|node| plain("numa_node", node)),
+        cpus.map(|cpus| field("nearby_cpus", ranges(cpus), cpus)),
+        (distance.flatten()).map(|distance| plain("pci_distance", distance.to_string())),
+    ];
+    Ok(fields.into_iter().flatten().collect())
+}
+
+pub fn of_device(device: &Device, near: Option<PciAddress>) -> Result<Fields> {
     let (info, limits) = (device.info(), device.attributes());
     let revision = limits.hardware_version();
     // Every device that has a provider speaks InfiniBand's transport, RoCE included.
@@ -64,6 +88,7 @@ pub fn of_device(device: &Device) -> Fields {
         field("hw_ver", format!("{revision:#X}"), revision),
     ]);
     brief.extend(info.board_id().map(|board| plain("board_id", board)));
+    brief.extend(location(info, near)?);
     brief.push(plain("phys_port_cnt", limits.ports()));
     let verbose = vec![
         hex("max_mr_size", limits.max_region_size(), 1),
@@ -87,7 +112,7 @@ pub fn of_device(device: &Device) -> Fields {
         plain("max_pkeys", limits.max_p_keys()),
         plain("num_comp_vectors", limits.completion_vectors()),
     ];
-    Fields { brief, verbose }
+    Ok(Fields { brief, verbose })
 }
 
 pub fn of_port(port: &PortAttributes) -> Fields {
@@ -135,5 +160,13 @@ fn physical_state(code: u8) -> &'static str {
         6 => "LINK_ERROR_RECOVERY",
         7 => "PHY TEST",
         _ => "unknown",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cpus_are_listed_in_ranges() {
+        assert_eq!(super::ranges(&[0, 1, 2, 8, 10, 11]), "0-2,8,10-11");
     }
 }

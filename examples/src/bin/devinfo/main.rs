@@ -7,7 +7,8 @@ mod report;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use rdma::Device;
+use rdma::{Device, PciAddress};
+use rdma_examples::output::note;
 use rdma_examples::output::{self, say};
 use rdma_examples::parse;
 use report::Report;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "devinfo", version)]
 struct Args {
-    /// The RDMA device, or sim:mlx5, sim:mlx4 or sim:hns [default: all of the machine's]
+    /// The RDMA device, as mlx5_0 or mlx5_0:PORT, or sim:mlx5, sim:mlx4 or sim:hns [default: all of the machine's]
     #[arg(short = 'd', long, value_name = "DEVICE")]
     ib_dev: Option<String>,
     /// The device's port [default: all]
@@ -29,7 +30,10 @@ struct Args {
     /// Print only the devices' names
     #[arg(short, long)]
     list: bool,
-    /// Print the limits and the GIDs too
+    /// Print each card's distance from this PCI device, such as a GPU
+    #[arg(long, value_name = "PCI_ADDRESS")]
+    near: Option<PciAddress>,
+    /// Print the limits, the GIDs and the counters too
     #[arg(short, long)]
     verbose: bool,
     /// Print everything as JSON: {"devices": [...], "problems": [...]}
@@ -73,7 +77,7 @@ fn describe(args: &Args) -> Result<()> {
         failures.push(problems::no_device());
     }
     for name in names {
-        match Report::new(&name, args.ib_port) {
+        match Report::new(&name, args.ib_port, args.near) {
             Ok(report) => reports.push(report),
             Err(error) => failures.push(error.to_string()),
         }
@@ -91,7 +95,7 @@ fn describe(args: &Args) -> Result<()> {
         for report in &reports {
             say(report.to_text(args.verbose))?;
         }
-        warnings.for_each(|warning| eprintln!("warning: {warning}"));
+        warnings.for_each(|warning| note(format_args!("warning: {warning}")));
     }
     ensure!(failures.is_empty(), failures.join("\nerror: "));
     Ok(())

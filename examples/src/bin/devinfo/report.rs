@@ -1,6 +1,6 @@
 //! All that is known of one device, as text or as JSON.
 
-use rdma::{Device, GidEntry, GidType, Port, Result};
+use rdma::{GidEntry, GidType, PciAddress, Port, PortCounters, Result};
 use serde_json::{Value, json};
 use std::net::Ipv6Addr;
 
@@ -20,22 +20,25 @@ struct PortReport {
     number: u8,
     fields: Fields,
     gids: Vec<GidEntry>,
+    counters: PortCounters,
 }
 
 impl Report {
-    pub fn new(name: &str, only_port: Option<u8>) -> Result<Self> {
-        let device = Device::open(name)?;
-        let ports = match only_port {
+    pub fn new(name: &str, only_port: Option<u8>, near: Option<PciAddress>) -> Result<Self> {
+        let port = Port::open(name)?;
+        let device = port.device();
+        let named = name.trim().ends_with(&format!(":{}", port.number()));
+        let ports = match only_port.or(named.then_some(port.number())) {
             Some(number) => vec![device.port(number)?],
             None => device.ports().collect(),
         };
         let problems = ports
             .iter()
             .filter_map(problems::of_port)
-            .chain(problems::locked_memory(&device));
+            .chain(problems::locked_memory(device));
         Ok(Self {
             name: device.name().into(),
-            fields: fields::of_device(&device),
+            fields: fields::of_device(device, near)?,
             problems: problems
                 .map(|problem| format!("{}: {problem}", device.name()))
                 .collect(),
@@ -50,6 +53,9 @@ impl Report {
             text += &lines(&port.fields, 3, verbose);
             for entry in port.gids.iter().filter(|_| verbose) {
                 text += &line(3, &format!("GID[{:3}]", entry.index()), &gid_text(entry));
+            }
+            for (name, value) in port.counters.iter().filter(|_| verbose) {
+                text += &line(3, &format!("counter[{name}]"), &value.to_string());
             }
         }
         text
@@ -70,6 +76,7 @@ impl PortReport {
             number: port.number(),
             fields,
             gids: port.gids()?,
+            counters: port.counters()?,
         })
     }
 
@@ -86,6 +93,7 @@ impl PortReport {
         let mut port = object(&self.fields);
         port["port"] = json!(self.number);
         port["gids"] = self.gids.iter().map(gid).collect();
+        port["counters"] = self.counters.iter().collect();
         port
     }
 }

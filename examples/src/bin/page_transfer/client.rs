@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rdma::net::{self, Peer};
 use rdma::state::{Reset, Rts};
 use rdma::{Exposed, Outcome, QueuePair, SendRequest, rights::WriteOnly, transport::Rc};
+use rdma_examples::output::note;
 use rdma_examples::parse;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{net::SocketAddr, panic::resume_unwind, thread, time::Duration};
@@ -91,9 +92,9 @@ impl Client {
                 match self.transfer(&mut link, &mut queues, number, &moves, breaks) {
                     Ok(()) => break,
                     Err(error) if attempt == ATTEMPTS => return Err(error),
-                    Err(error) => {
-                        eprintln!("client: transfer {number} failed, so reconnecting: {error:#}")
-                    }
+                    Err(error) => note(format_args!(
+                        "client: transfer {number} failed, so reconnecting: {error:#}"
+                    )),
                 }
                 // After the reset no late WRITE can land, and every buffer is on its way back.
                 let qp = link.qp.reset()?;

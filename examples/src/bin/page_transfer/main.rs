@@ -3,13 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod client;
+mod locality;
 mod protocol;
 mod rail;
 mod server;
 
 use anyhow::Result;
 use clap::Parser;
-use rdma::{Device, net::Listener};
+use rdma::{PciAddress, Port, net::Listener};
 use rdma_examples::device::DeviceChoice;
 use rdma_examples::output::{exit_code, say};
 use rdma_examples::tcp::{Meeting, announce, resolve};
@@ -28,9 +29,12 @@ struct Args {
     meeting: Meeting,
     #[command(flatten)]
     device: DeviceChoice,
-    /// The second device [default: the first, opened again]
+    /// The second device [default: the next nearest, or the first, opened again]
     #[arg(long, value_name = "DEVICE")]
     second_dev: Option<String>,
+    /// Use the cards nearest to this PCI device, such as a GPU [default: those nearest to the CPU]
+    #[arg(long, value_name = "PCI_ADDRESS", conflicts_with = "ib_dev")]
+    near: Option<PciAddress>,
     #[command(flatten)]
     cache: Cache,
     #[command(flatten)]
@@ -41,11 +45,33 @@ fn main() -> ExitCode {
     exit_code(run(&Args::parse()))
 }
 
+fn ports(args: &Args) -> Result<[Port; 2]> {
+    let choice = &args.device;
+    let mut nearest = match choice.ib_dev {
+        Some(_) => Vec::new().into_iter(),
+        None => locality::nearest_ports(args.near)?.into_iter(),
+    };
+    let first = match nearest.next() {
+        Some(port) => choice.port_of(port)?,
+        None => choice.open()?,
+    };
+    let second = match (
+        args.second_dev.as_ref().or(choice.ib_dev.as_ref()),
+        nearest.next(),
+    ) {
+        (Some(name), _) => Port::open(name)?,
+        (None, Some(port)) if port.device().name() != first.device().name() => port,
+        // Each rail has a context of its own.
+        (None, port) => {
+            let port = port.as_ref().unwrap_or(&first);
+            Port::open(&format!("{}:{}", port.device().name(), port.number()))?
+        }
+    };
+    Ok([first, choice.port_of(second)?])
+}
+
 fn run(args: &Args) -> Result<()> {
-    let (meeting, first) = (&args.meeting, args.device.open()?);
-    let second = args.second_dev.as_ref().or(args.device.ib_dev.as_ref());
-    let second = Device::open(second.map_or(first.device().name(), String::as_str))?;
-    let ports = [first, second.port(args.device.ib_port)?];
+    let (meeting, ports) = (&args.meeting, ports(args)?);
     let rails = || anyhow::Ok([Rail::new(&ports[0])?, Rail::new(&ports[1])?]);
 
     let pull = |server: &[SocketAddr]| {

@@ -20,7 +20,7 @@ pub struct Cache {
     #[arg(long, default_value_t = 128, value_parser = parse::number::<u32, 2, { 1 << 20 }>)]
     pub pages: u32,
     /// The size of a page in bytes
-    #[arg(short = 's', long, value_name = "BYTES", default_value_t = 4096, value_parser = parse::number::<usize, 1, { 1 << 30 }>)]
+    #[arg(short = 's', long, value_name = "BYTES", default_value_t = 4096, value_parser = parse::size::<usize, 1, { 1 << 30 }>)]
     pub page_size: usize,
 }
 

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use rdma::net::{Incoming, Listener};
 use rdma::{SharedBuffer, WriteRequest};
+use rdma_examples::output::note;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{thread, time::Duration};
 
@@ -42,7 +43,7 @@ impl Server {
                 };
                 scope.spawn(move || match self.attend(incoming) {
                     Ok(()) => drop(finished.fetch_add(1, Ordering::Relaxed)),
-                    Err(error) => eprintln!("server: lost a connection: {error:#}"),
+                    Err(error) => note(format_args!("server: lost a connection: {error:#}")),
                 });
             }
             Ok(())

@@ -5,37 +5,37 @@
 
 use anyhow::{Result, ensure};
 use rdma::rights::ReadWriteAtomic;
-use rdma::{AtomicRequest, ReadRequest, RecvCaps, SendCaps, SendRequest, WriteRequest};
-use rdma::{Attached, CompletionQueue, Exposed, LocalAddress, QueuePair, RemoteSlice};
-use rdma::{state::Rts, transport::Rc};
+use rdma::{Completion, CompletionQueue, LocalAddress, RemoteSlice};
 use rdma_examples::tcp::{Channel, Role};
 use rdma_examples::wait;
+use serde::{Serialize, de::DeserializeOwned};
 use std::time::Duration;
 
-use crate::plan::{Case, Operation, Plan};
+use crate::lane::{Lane, Memory, Message, Parts};
+use crate::plan::{Case, Connection, Plan};
 
-type Memory = Exposed<ReadWriteAtomic>;
 const CACHE_LINE: usize = 64;
+/// An unreliable message that has not come after this long is taken to be lost.
+const STRAGGLER_TIME: Duration = Duration::from_millis(20);
 
 pub struct End {
-    pub qp: QueuePair<Rc, Rts>,
+    pub lanes: Vec<Lane>,
     pub channel: Channel,
     pub timeout: Duration,
-    /// Requests of this case that have been posted, and that have completed.
-    pub posted: u64,
+    /// Requests of this round that have completed, on all lanes.
     pub completed: u64,
     pub received: u64,
     cq: CompletionQueue,
     sleeps: bool,
+    is_reliable: bool,
     /// Data arrives at the start of this, and leaves from `outbox` onwards.
     memory: Memory,
     outbox: usize,
-    attached: Attached<Memory>,
     remote: RemoteSlice<ReadWriteAtomic>,
     /// A copy of what is in the outbox, for inline requests.
     message: Vec<u8>,
     inline_size: usize,
-    receives_to_post: u64,
+    receive_size: usize,
 }
 
 fn pattern(size: usize) -> Vec<u8> {
@@ -43,55 +43,51 @@ fn pattern(size: usize) -> Vec<u8> {
 }
 
 impl End {
+    /// Also fits the plan's sizes to the connection.
     pub fn connect(
-        plan: &Plan,
+        plan: &mut Plan,
         local: &LocalAddress,
         mut channel: Channel,
         timeout: Duration,
     ) -> Result<Self> {
+        let own = match plan.connection {
+            Connection::Ud => local.mtu().bytes(),
+            _ => local.port().attributes()?.max_message(),
+        };
+        channel.send_value(&own)?;
+        plan.limit_to(own.min(channel.receive_value()?) as usize)?;
+
         let device = local.port().device();
-        let largest = plan.cases().iter().map(|case| case.size).max().unwrap_or(1);
-        let longest = local.port().attributes()?.max_message();
-        ensure!(
-            largest <= longest as usize,
-            "the port's longest message is {longest} bytes (lower -s)"
-        );
-        let outbox = largest.next_multiple_of(CACHE_LINE);
+        let outbox = plan.largest().next_multiple_of(CACHE_LINE);
         let pd = device.protection_domain()?;
         let memory = pd.buffer(2 * outbox)?.expose(ReadWriteAtomic)?;
-        let cq = device.completion_queue(plan.tx_depth + plan.rx_depth)?;
-        let send_caps = SendCaps::builder()
-            .depth(plan.tx_depth)
-            .inline(plan.inline_size as usize)
-            .build();
-        let recv_caps = RecvCaps::builder().depth(plan.rx_depth).build();
-        let builder = pd
-            .queue_pair::<Rc>()
-            .send(&cq, send_caps)
-            .recv(&cq, recv_caps);
-        let mut qp = builder.create()?.init(local)?;
-        let attached = qp.attach(&memory)?;
-
-        channel.send_value(&(qp.endpoint().to_bytes(), memory.remote().to_bytes()))?;
-        let (peer, remote): (Vec<u8>, Vec<u8>) = channel.receive_value()?;
-        let peer = qp.decode_peer(&peer)?;
-        let qp = qp.ready_to_receive(&peer)?.ready_to_send()?;
+        let cq = device.completion_queue(plan.queue_pairs * (plan.tx_depth + plan.rx_depth))?;
+        let parts = Parts {
+            plan,
+            local,
+            pd: &pd,
+            cq: &cq,
+            memory: &memory,
+            timeout,
+        };
+        let lanes = (0..plan.queue_pairs as u64).map(|token| parts.connect(token, &mut channel));
+        let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        channel.send_value(&memory.remote())?;
         Ok(Self {
-            inline_size: qp.max_inline().min(plan.inline_size as usize),
-            qp,
+            inline_size: lanes[0].max_inline().min(plan.inline_size as usize),
+            remote: channel.receive_value()?,
+            lanes,
             channel,
             timeout,
-            posted: 0,
             completed: 0,
             received: 0,
             cq,
             sleeps: plan.events,
+            is_reliable: plan.is_reliable(),
             memory,
             outbox,
-            attached,
-            remote: RemoteSlice::from_bytes(&remote)?,
             message: Vec::new(),
-            receives_to_post: 0,
+            receive_size: outbox,
         })
     }
 
@@ -99,91 +95,95 @@ impl End {
         self.channel.role == Role::Client
     }
 
-    /// Readies the memory for a case in which `receives` messages will come, and waits for the peer.
-    pub fn begin(&mut self, case: Case, receives: u64) -> Result<()> {
-        (self.posted, self.completed, self.received) = (0, 0, 0);
+    /// Readies the memory for a round in which `receives` messages will come on each of the first
+    /// `lanes`, and waits for the peer.
+    pub fn begin(&mut self, case: Case, lanes: usize, receives: u64) -> Result<()> {
+        (self.completed, self.received) = (0, 0);
         self.message = pattern(case.size);
-        self.memory.copy_in(0, &vec![0; case.size])?;
+        self.memory
+            .copy_in(0, &vec![0; case.size.max(size_of::<u64>())])?;
         self.memory.copy_in(self.outbox, &self.message)?;
-        self.receives_to_post = receives;
-        self.post_receives()?;
-        self.meet()
+        // A lost message leaves its receive for a later round, so there all are of the largest size.
+        if self.is_reliable {
+            self.receive_size = case.size;
+        }
+        for lane in &mut self.lanes[..lanes] {
+            (lane.posted, lane.completed) = (0, 0);
+            lane.receives_to_post = receives;
+            lane.post_receives(self.receive_size)?;
+        }
+        self.exchange(())
     }
 
-    /// Returns once the peer has called this too.
-    pub fn meet(&mut self) -> Result<()> {
-        self.channel.send_value(&())?;
+    /// Returns once the peer has called this too, with its value.
+    pub fn exchange<T: Serialize + DeserializeOwned>(&mut self, own: T) -> Result<T> {
+        self.channel.send_value(&own)?;
         self.channel.receive_value()
     }
 
-    fn post_receives(&mut self) -> Result<()> {
-        while self.receives_to_post > 0 && self.qp.recv_room() > 0 {
-            self.qp
-                .post_recv(self.attached.range(0, self.message.len())?, 0)?;
-            self.receives_to_post -= 1;
+    /// As [`exchange`](Self::exchange), with a peer that may still be sending, for however long.
+    pub fn finish<T: Serialize + DeserializeOwned>(&mut self, own: T, receives: u64) -> Result<T> {
+        self.channel.send_value(&own)?;
+        if self.is_reliable {
+            self.complete_until(|end| end.received == receives)?;
         }
-        Ok(())
+        while self.received < receives {
+            match self.cq.wait(STRAGGLER_TIME)? {
+                Some(completion) => drop(self.count(completion)?),
+                None if self.channel.has_news()? => break,
+                None => {}
+            }
+        }
+        // One-sided requests pass unseen.
+        self.channel.wait_for_peer()?;
+        self.channel.receive_value()
     }
 
-    /// Posts `count` requests with one doorbell. `is_signaled` is given how many there are by then.
+    /// Posts `count` requests on a lane with one doorbell. `is_signaled` is given how many the lane
+    /// has by then.
     #[inline]
     pub fn post(
         &mut self,
+        lane: usize,
         case: Case,
         count: u64,
         is_signaled: impl Fn(u64) -> bool,
     ) -> Result<()> {
-        let Case {
-            operation, size, ..
-        } = case;
-        let (inbox, outbox) = (
-            self.attached.range(0, size)?,
-            self.attached.range(self.outbox, size)?,
-        );
-        let theirs = self.remote.slice(
-            if operation == Operation::Read {
-                self.outbox
-            } else {
-                0
-            },
-            size,
-        )?;
-        let inline = Some(&self.message[..]).filter(|_| size <= self.inline_size);
-        let mut batch = self.qp.batch();
-        for _ in 0..count {
-            self.posted += 1;
-            let on = is_signaled(self.posted);
-            match (operation, inline) {
-                (Operation::Send, Some(bytes)) => batch.post(SendRequest::new(bytes).signaled(on)),
-                (Operation::Send, None) => batch.post(SendRequest::new(outbox).signaled(on)),
-                (Operation::Write, Some(bytes)) => {
-                    batch.post(WriteRequest::new(bytes, theirs).signaled(on))
-                }
-                (Operation::Write, None) => {
-                    batch.post(WriteRequest::new(outbox, theirs).signaled(on))
-                }
-                (Operation::Read, _) => batch.post(ReadRequest::new(inbox, theirs).signaled(on)),
-                (Operation::Atomic, _) => {
-                    batch.post(AtomicRequest::fetch_add(inbox, theirs, 1).signaled(on))
-                }
-            }?;
+        let message = Message {
+            case,
+            outbox: self.outbox,
+            remote: self.remote,
+            inline: Some(&self.message[..]).filter(|_| case.size <= self.inline_size),
+        };
+        self.lanes[lane].post(&message, count, is_signaled)
+    }
+
+    /// Takes a completion. If it is of a request, this gives that request's lane.
+    #[inline]
+    pub fn complete_one(&mut self) -> Result<Option<usize>> {
+        let completion = wait::completion(&mut self.cq, self.sleeps, self.timeout)?;
+        self.count(completion)
+    }
+
+    #[inline]
+    fn count(&mut self, completion: Completion) -> Result<Option<usize>> {
+        completion.outcome()?;
+        let lane = completion.token() as usize;
+        if completion.is_receive() {
+            self.received += 1;
+            self.lanes[lane].post_receives(self.receive_size)?;
+            return Ok(None);
         }
-        batch.submit();
-        Ok(())
+        self.completed += 1;
+        self.lanes[lane].completed += 1;
+        Ok(Some(lane))
     }
 
     /// Takes completions until `is_done`.
     #[inline]
     pub fn complete_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<()> {
         while !is_done(self) {
-            let completion = wait::completion(&mut self.cq, self.sleeps, self.timeout)?;
-            completion.outcome()?;
-            if completion.is_receive() {
-                self.received += 1;
-                self.post_receives()?;
-            } else {
-                self.completed += 1;
-            }
+            self.complete_one()?;
         }
         Ok(())
     }

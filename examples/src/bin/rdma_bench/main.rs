@@ -1,15 +1,17 @@
-//! Measures latency and bandwidth over a reliable connection, as perftest's `ib_*_bw` and
+//! Measures latency and bandwidth, as perftest's `ib_*_bw` and
 //! `ib_*_lat` do, so that their tables can be compared. Its peer is itself, not perftest.
 #![forbid(unsafe_code)]
 
 mod end;
+mod lane;
 mod measure;
 mod plan;
 mod report;
 mod results;
+mod unsupported;
 
-use anyhow::{Context, Result};
-use clap::Parser;
+use anyhow::{Context, Result, anyhow};
+use clap::{Parser, ValueEnum};
 use rdma::{Port, mtu::PathMtu};
 use rdma_examples::device::{DeviceChoice, local_address};
 use rdma_examples::tcp::{Channel, Meeting, Role};
@@ -17,7 +19,7 @@ use rdma_examples::{output, parse};
 use std::{net::IpAddr, process::ExitCode};
 
 use end::End;
-use plan::Plan;
+use plan::{Plan, Test};
 use report::{Format, Report};
 
 /// Measures RDMA latency and bandwidth, with perftest's flags and tables.
@@ -27,6 +29,10 @@ use report::{Format, Report};
 #[derive(Parser)]
 #[command(name = "rdma_bench", version, args_override_self = true)]
 struct Args {
+    /// What to measure: send_bw, write_bw, read_bw, atomic_bw, send_lat, write_lat, read_lat,
+    /// atomic_lat or all. The atomic is fetch-and-add [default: all]
+    #[arg(value_name = "TEST")]
+    first_word: Option<String>,
     #[command(flatten)]
     plan: Plan,
     #[command(flatten)]
@@ -50,6 +56,29 @@ struct Args {
 }
 
 impl Args {
+    /// Either word may be left out, so a lone one is the host unless it looks like a test.
+    fn sort_words(&mut self) -> Result<()> {
+        let Some(word) = self.first_word.take() else {
+            return Ok(());
+        };
+        let meeting = &mut self.meeting;
+        let lower = word.trim().to_lowercase();
+        let is_misspelt = ["_bw", "_lat"].iter().any(|end| lower.ends_with(end));
+        let may_be_host = meeting.host.is_none() && meeting.bind.is_none() && !meeting.loopback;
+        match Test::from_str(&lower, true) {
+            Ok(test) => self.plan.test = test,
+            Err(_) if may_be_host && !is_misspelt => meeting.host = Some(word),
+            Err(_) => {
+                let tests: Vec<_> = Test::value_variants().iter().map(Test::to_string).collect();
+                return Err(anyhow!(
+                    "there is no test {word:?} (use one of {})",
+                    tests.join(", ")
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn local_address(&self, port: &Port, peer: Option<IpAddr>) -> Result<rdma::LocalAddress> {
         let local = local_address(port, self.gid_index, peer)?;
         let mtu = self.mtu.unwrap_or(local.mtu());
@@ -58,7 +87,12 @@ impl Args {
 }
 
 fn main() -> ExitCode {
-    output::exit_code(run(&Args::parse()))
+    output::exit_code(match Args::try_parse() {
+        Ok(mut args) => args.sort_words().and_then(|()| run(&args)),
+        Err(error) => Err(anyhow!(
+            unsupported::explain(&error).unwrap_or_else(|| error.exit())
+        )),
+    })
 }
 
 fn run(args: &Args) -> Result<()> {
@@ -73,19 +107,20 @@ fn play(args: &Args, port: &Port, mut channel: Channel) -> Result<()> {
         Role::Client => channel.send_value(&args.plan).map(|()| args.plan.clone()),
         Role::Server => channel.receive_value::<Plan>(),
     };
-    let plan =
+    let mut plan =
         plan.context("cannot agree on the tests (is the peer rdma_bench, of this version?)")?;
     plan.check()?;
     let local = args.local_address(port, channel.peer_ip())?;
-    let mut end = End::connect(&plan, &local, channel, args.meeting.timeout)?;
+    let local = local.with_traffic_class(plan.tclass);
+    let mut end = End::connect(&mut plan, &local, channel, args.meeting.timeout)?;
 
-    let mut report = Report::new(args.format, &plan, &local, end.qp.mtu());
+    let mut report = Report::new(args.format, &plan, &local, end.lanes[0].mtu);
     for case in plan.cases() {
         let figures = measure::run(&mut end, &plan, case);
-        if let Some(figures) =
+        if let Some((iterations, figures)) =
             figures.with_context(|| format!("{} of {} bytes", case.test, case.size))?
         {
-            report.add(case, figures)?;
+            report.add(case, iterations, figures)?;
         }
     }
     report.finish()

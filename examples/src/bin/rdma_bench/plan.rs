@@ -1,29 +1,30 @@
 //! What to measure. The client sends this to the server.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use rdma_examples::parse;
 use serde::{Deserialize, Serialize};
-use std::{fmt, iter};
+use std::{fmt, iter, time::Duration};
 
 const ATOMIC_BYTES: usize = 8;
 const MAX_SIZE: u64 = (1 << 31) - 1;
 /// A latency test keeps every sample.
-const MAX_ITERATIONS: u64 = 100_000_000;
+pub const MAX_ITERATIONS: u64 = 100_000_000;
 const MAX_DEPTH: u64 = 1 << 20;
+const MAX_QUEUE_PAIRS: u64 = 1 << 14;
+const MAX_TIMEOUT_CODE: u64 = 31;
 
 #[derive(clap::Args, Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
-    /// What to measure. The atomic is fetch-and-add
-    #[arg(value_enum, ignore_case = true, default_value_t = Test::All)]
-    test: Test,
-    /// The size of a message [default: 65536 for bandwidth, 2 for latency]
-    #[arg(short, long, value_name = "BYTES", value_parser = parse::number::<usize, 1, MAX_SIZE>)]
+    #[arg(skip = Test::All)]
+    pub test: Test,
+    /// The size of a message, such as 4K [default: 65536 for bandwidth, 2 for latency; on UD at most the MTU]
+    #[arg(short, long, value_name = "BYTES", value_parser = parse::size::<usize, 1, MAX_SIZE>)]
     size: Option<usize>,
     /// Run every power of two from 2 bytes up to -s, or to 8 MiB
     #[arg(short, long)]
     all: bool,
-    /// How many requests to measure
+    /// How many requests to measure on each queue pair
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 1000, value_parser = parse::number::<u64, 1, MAX_ITERATIONS>)]
     pub iters: u64,
     /// How many requests a bandwidth test keeps outstanding
@@ -38,7 +39,8 @@ pub struct Plan {
         long = "inline_size",
         alias = "inline-size",
         value_name = "BYTES",
-        default_value_t = 32
+        default_value_t = 32,
+        value_parser = parse::size::<u32, 0, MAX_SIZE>
     )]
     pub inline_size: u32,
     /// How many requests share a doorbell in a bandwidth test
@@ -56,6 +58,42 @@ pub struct Plan {
     /// Sleep on completion events instead of polling
     #[arg(short, long)]
     pub events: bool,
+    /// Run each test for this long, instead of for -n requests
+    #[arg(short = 'D', long, value_name = "SECONDS", value_parser = parse::seconds, conflicts_with = "iters")]
+    pub duration: Option<Duration>,
+    /// How many queue pairs a bandwidth test uses
+    #[arg(short, long = "qp", value_name = "COUNT", default_value_t = 1, value_parser = parse::number::<usize, 1, MAX_QUEUE_PAIRS>)]
+    pub queue_pairs: usize,
+    /// Have both ends send in a bandwidth test, and give the sum
+    #[arg(short, long)]
+    pub bidirectional: bool,
+    /// Connect through rdma_cm
+    #[arg(short = 'R', long = "rdma_cm", alias = "rdma-cm")]
+    pub rdma_cm: bool,
+    /// The transport
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Connection::Rc)]
+    pub connection: Connection,
+    /// How many READs and atomics a queue pair keeps outstanding [default: 16]
+    #[arg(short, long, value_name = "COUNT", value_parser = parse::number::<u8, 1, 255>)]
+    pub outs: Option<u8>,
+    /// The ACK timeout, as 4.096 microseconds times two to this power [default: 16]
+    #[arg(short = 'u', long, value_name = "CODE", value_parser = parse::number::<u8, 1, MAX_TIMEOUT_CODE>)]
+    pub qp_timeout: Option<u8>,
+    /// The traffic class: the DSCP times four
+    #[arg(long, short = 'T', alias = "tos", value_name = "CLASS", default_value_t = 0, value_parser = parse::number::<u8, 0, 255>)]
+    pub tclass: u8,
+    /// The longest message that the transport carries, once that is known.
+    #[arg(skip)]
+    pub longest: Option<usize>,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[value(rename_all = "UPPER")]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Connection {
+    Rc,
+    Uc,
+    Ud,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +147,8 @@ impl Plan {
             ("-r", self.rx_depth as u64, MAX_DEPTH),
             ("-l, which must fit -t,", self.post_list.into(), depth),
             ("-Q, which must fit -t,", self.signal_interval(), depth),
+            ("-q", self.queue_pairs as u64, MAX_QUEUE_PAIRS),
+            ("-u", self.qp_timeout.unwrap_or(1).into(), MAX_TIMEOUT_CODE),
         ];
         for (flag, count, most) in counts {
             ensure!(
@@ -116,7 +156,45 @@ impl Plan {
                 "{flag} is {count} (use 1 to {most})"
             );
         }
+        let reliable_only = [
+            ("-R", self.rdma_cm),
+            ("-o", self.outs.is_some()),
+            ("-u", self.qp_timeout.is_some()),
+        ];
+        if let Some((flag, _)) = reliable_only.iter().find(|(_, is_given)| *is_given) {
+            ensure!(self.is_reliable(), "{flag} needs -c RC");
+        }
+        let cases = self.cases();
+        if cases.is_empty() {
+            bail!(
+                "{} needs another transport (UC has send and write, and UD only send)",
+                self.test
+            );
+        }
+        let is_for_bandwidth = self.bidirectional || self.queue_pairs > 1;
+        ensure!(
+            !is_for_bandwidth || cases.iter().any(|case| !case.is_latency),
+            "-b and -q are for bandwidth tests"
+        );
         Ok(())
+    }
+
+    pub fn is_reliable(&self) -> bool {
+        self.connection == Connection::Rc
+    }
+
+    /// Keeps the default sizes within `longest`, and refuses a larger one that was asked for.
+    pub fn limit_to(&mut self, longest: usize) -> Result<()> {
+        self.longest = Some(longest);
+        ensure!(
+            self.largest() <= longest,
+            "the longest message here is {longest} bytes (lower -s)"
+        );
+        Ok(())
+    }
+
+    pub fn largest(&self) -> usize {
+        self.cases().iter().map(|case| case.size).max().unwrap_or(1)
     }
 
     pub fn signal_interval(&self) -> u64 {
@@ -141,17 +219,28 @@ impl Plan {
             Test::AtomicLat => (Operation::Atomic, true),
             Test::All => return Vec::new(),
         };
-        let sizes = if operation == Operation::Atomic {
+        let is_carried = match self.connection {
+            Connection::Rc => true,
+            Connection::Uc => matches!(operation, Operation::Send | Operation::Write),
+            Connection::Ud => operation == Operation::Send,
+        };
+        let size_or = |usual: usize| {
+            self.size
+                .unwrap_or(usual.min(self.longest.unwrap_or(usual)))
+        };
+        let sizes = if !is_carried {
+            Vec::new()
+        } else if operation == Operation::Atomic {
             vec![ATOMIC_BYTES]
         } else if self.all {
-            let largest = self.size.unwrap_or(8 << 20);
+            let largest = size_or(8 << 20);
             let powers = iter::successors(Some(2), |size| Some(size * 2));
             powers
                 .take_while(|&size| size < largest)
                 .chain([largest])
                 .collect()
         } else {
-            vec![self.size.unwrap_or(if is_latency { 2 } else { 65536 })]
+            vec![size_or(if is_latency { 2 } else { 65536 })]
         };
         sizes
             .into_iter()

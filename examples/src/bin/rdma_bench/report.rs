@@ -31,7 +31,6 @@ pub struct Format {
 
 pub struct Report {
     format: Format,
-    iterations: u64,
     /// Each setting's label, its JSON key and its value.
     settings: Vec<(&'static str, &'static str, Value)>,
     rows: Vec<Value>,
@@ -44,7 +43,11 @@ impl Report {
         let settings = vec![
             ("Device", "device", json!(device.name())),
             ("Software NIC", "software_nic", json!(device.is_software())),
-            ("Connection type", "connection", json!("RC")),
+            ("Connection type", "connection", json!(plan.connection)),
+            ("Number of qps", "queue_pairs", json!(plan.queue_pairs)),
+            ("Bidirectional", "bidirectional", json!(plan.bidirectional)),
+            ("rdma_cm QPs", "rdma_cm", json!(plan.rdma_cm)),
+            ("Traffic class", "tclass", json!(plan.tclass)),
             ("TX depth", "tx_depth", json!(plan.tx_depth)),
             ("RX depth", "rx_depth", json!(plan.rx_depth)),
             ("Post list", "post_list", json!(plan.post_list)),
@@ -55,25 +58,24 @@ impl Report {
         ];
         Self {
             format,
-            iterations: plan.iters,
             settings,
             rows: Vec::new(),
             open_table: None,
         }
     }
 
-    pub fn add(&mut self, case: Case, figures: Figures) -> Result<()> {
+    pub fn add(&mut self, case: Case, iterations: u64, figures: Figures) -> Result<()> {
         if self.format.json {
             let mut row = json!(figures);
             row["test"] = json!(case.test);
             row["bytes"] = json!(case.size);
-            row["iterations"] = json!(self.iterations);
+            row["iterations"] = json!(iterations);
             self.rows.push(row);
             return Ok(());
         }
         let mut cells = vec![
             ("#bytes    ".into(), case.size.to_string()),
-            ("#iterations".into(), self.iterations.to_string()),
+            ("#iterations".into(), iterations.to_string()),
         ];
         cells.extend(self.cells(figures));
         let (mut heading, mut row) = (String::new(), String::new());
