@@ -19,5 +19,6 @@ pub(crate) mod recv;
 mod scatter;
 pub(crate) mod send;
 pub(crate) mod shared;
+mod shared_ranges;
 pub(crate) mod shared_recv;
 mod slot;

@@ -72,6 +72,9 @@ impl Queues {
         let prefixes = (is_datagram && shared.is_none())
             .then(|| Prefixes::new(domain, depths[1] as usize))
             .transpose()?;
+        if let Some(queue) = shared.filter(|_| capabilities.scatter != Scatter::Off) {
+            queue.attachments.admit_scatter()?;
+        }
         let rooms = [Room::of(depths[0], None), Room::of(depths[1], shared)];
         reserve(shape.completion_queues, rooms, shape.overcommit)?;
 
@@ -99,7 +102,11 @@ impl Queues {
         let [(sends, sent), (receives, received)] =
             depths.map(|depth| fifo::new(depth.max(1) as usize));
         let received = match shared {
-            Some(queue) => Requests::Shared(queue.slots.clone(), queue.prefixes.clone()),
+            Some(queue) => Requests::Shared(
+                queue.slots.clone(),
+                queue.prefixes.clone(),
+                queue.attachments.targets.clone(),
+            ),
             None => Requests::Own(received),
         };
         let join = |side: Side, end| {

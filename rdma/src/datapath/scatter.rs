@@ -45,6 +45,10 @@ impl Targets {
         (self.entries.get()).map_or(&[], |all| &all[index * width..][..width])
     }
 
+    pub fn clear(&self, index: usize) {
+        (self.of(index).iter()).for_each(|(_, length)| length.store(0, Relaxed));
+    }
+
     #[inline]
     pub fn set(&self, index: usize, targets: &[Target]) {
         for ((data, length), target) in self.of(index).iter().zip(targets) {
@@ -65,12 +69,12 @@ pub(super) struct InRing {
 ///
 /// # Safety
 /// `capacity` bytes are readable at `data`. `length` is within the slot's, and is what the buffers'
-/// lengths add up to. `ranges` are those of the request's queue and slot, which is still occupied.
+/// lengths add up to. `targets` and `index` are those of the request's queue and slot, which is still occupied.
 pub(super) unsafe fn scatter(
     InRing { mut data, capacity }: InRing,
     mut length: u32,
     buffers: &mut Buffers,
-    ranges: Option<(&Targets, usize)>,
+    (targets, index): (&Targets, usize),
 ) -> Result<(), Cause> {
     if length > capacity {
         return Err(Cause::LocalLength);
@@ -83,7 +87,7 @@ pub(super) unsafe fn scatter(
         });
         return Ok(());
     }
-    for (target, room) in ranges.map_or(&[][..], |(targets, index)| targets.of(index)) {
+    for (target, room) in targets.of(index) {
         if length == 0 {
             break;
         }

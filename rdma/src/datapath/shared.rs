@@ -11,6 +11,7 @@ use rdma_sys::{Errno, Object};
 
 use super::drain::{DRAIN_LIMIT, Reaper, UNREPORTED_DRAIN_LIMIT};
 use super::prefixes::Prefixes;
+use super::shared_ranges::Attachments;
 use super::shared_recv::SharedReceiver;
 use super::slot::{Finished, InFlight, Origin, Tag};
 use crate::memory::domain::ProtectionDomain;
@@ -18,6 +19,7 @@ use crate::ring::indexed::{self, Slots};
 use crate::types::cause::Cause;
 use crate::types::error::Result;
 use crate::types::ids::QueuePairId;
+use crate::types::util::lock;
 use crate::work::completion::Completion;
 use crate::work::request::local::Scope;
 
@@ -27,6 +29,7 @@ pub(crate) struct SharedQueue {
     pub depth: u32,
     pub(super) slots: Arc<Slots<InFlight>>,
     pub(super) prefixes: Option<Arc<Prefixes>>,
+    pub attachments: Attachments,
     /// How long a failed queue pair may take to flush the receive that it had begun to fill.
     pub(super) drain_limit: Duration,
     pub(super) reaper: Arc<Reaper>,
@@ -49,13 +52,15 @@ impl SharedQueue {
             .transpose()?;
         let (producer, slots) = indexed::new(new.indices, depth);
         let is_reported = with_ring!(AnySharedRing, &mut new.ring, |ring| ring.reports_last_wqe());
+        let (attachments, ranges) = Attachments::new(new.indices, segments);
         let receiver = SharedReceiver {
+            ranges,
             ring: new.ring,
             slots: producer,
             prefixes: prefixes.clone(),
             scope: Scope {
                 domain: domain.id(),
-                queue_pair: 0,
+                queue_pair: id,
             },
             depth,
             segments,
@@ -65,6 +70,7 @@ impl SharedQueue {
             depth,
             slots,
             prefixes,
+            attachments,
             drain_limit: if is_reported {
                 DRAIN_LIMIT
             } else {
@@ -108,6 +114,7 @@ impl Drop for SharedQueue {
         if self.destroy().is_err() {
             // The device may still write them. The buffers stay in their slots, and leak too.
             std::mem::forget(self.prefixes.take());
+            std::mem::forget(std::mem::take(&mut *lock(&self.attachments.list)));
         }
     }
 }

@@ -9,18 +9,20 @@ use rdma_providers::work::SharedRing;
 
 use super::prefixes::Prefixes;
 use super::recv::gather;
+use super::shared_ranges::{NAMES_RANGES, RangeReceives};
 use super::slot::{InFlight, Tag};
 use crate::ring::indexed::Producer;
 use crate::types::error::PostErrorKind;
 use crate::work::completion::Kind;
 use crate::work::request::local::{Extent, List, Scope};
-use crate::work::request::{OwnedSink, PostError};
+use crate::work::request::{PostError, Sink};
 
 pub(crate) struct SharedReceiver {
     pub(super) ring: AnySharedRing,
     /// By WQE index, as are the prefixes. No deeper than the ring.
     pub(super) slots: Producer<InFlight>,
     pub(super) prefixes: Option<Arc<Prefixes>>,
+    pub(super) ranges: RangeReceives,
     pub(super) scope: Scope,
     pub(super) depth: u32,
     pub(super) segments: u32,
@@ -44,7 +46,7 @@ impl SharedReceiver {
     /// The fast path takes one buffer. `is_datagram` is the transport's, as a constant. Without
     /// `ring_now`, [`ring`](Self::ring) must follow.
     #[inline(always)]
-    pub fn post<L: OwnedSink>(
+    pub fn post<L: Sink>(
         &mut self,
         local: L,
         token: u64,
@@ -54,7 +56,8 @@ impl SharedReceiver {
         if self.slots.room() == 0 {
             self.reclaim();
         }
-        if self.slots.room() != 0
+        if !L::IS_RANGES
+            && self.slots.room() != 0
             && let Some((piece, length)) = local.single_receive(&self.scope)
         {
             let tag = Tag::new(Kind::of_single_receive(is_datagram), 0, length);
@@ -81,7 +84,7 @@ impl SharedReceiver {
 
     #[cold]
     #[inline(never)]
-    fn post_general<L: OwnedSink>(
+    fn post_general<L: Sink>(
         &mut self,
         mut local: L,
         token: u64,
@@ -94,16 +97,22 @@ impl SharedReceiver {
             .then(|| with_ring!(AnySharedRing, &mut self.ring, |ring| ring.next_index()));
         let prefix = (self.prefixes.as_ref().zip(index))
             .map(|(prefixes, index)| prefixes.segment(index as usize));
-        let mut list = List::new(self.scope, Extent::Capacity, false);
+        let needs_targets = L::IS_RANGES && self.ranges.needs_targets;
+        let mut list = List::new(self.scope, Extent::Capacity, needs_targets);
         let checked = gather(&mut local, &mut list, prefix, self.segments);
         let (length, index) = match checked.and_then(|length| Ok((length, index.ok_or(full)?))) {
             Ok(checked) => checked,
             Err(kind) => return Err(PostError::new(kind, token, local.into_buffers())),
         };
-        let tag = Tag::new(Kind::GENERAL_RECEIVE, 0, length);
+        if L::IS_RANGES {
+            self.ranges.record(index, &local, &list);
+        }
+        let mark = if L::IS_RANGES { NAMES_RANGES } else { 0 };
+        let tag = Tag::new(Kind::GENERAL_RECEIVE, mark, length);
         self.slots
             .put(index, tag.0, InFlight::new(token, local.into_buffers()));
-        // SAFETY: there was room, the list is within the ring's limit, and the slot holds the buffers.
+        // SAFETY: there was room, the list is within the ring's limit, and the slot holds the buffers
+        // or has marked its attachments.
         with_ring!(AnySharedRing, &mut self.ring, |ring| unsafe {
             ring.write(list.segments())
         });

@@ -86,7 +86,8 @@ impl Attachment {
     }
 }
 
-/// A region that one queue pair keeps alive. Its [ranges](Self::range) can be posted there.
+/// A region that one queue pair or [shared receive queue](crate::SharedReceiveQueue::attach) keeps
+/// alive. Its [ranges](Self::range) can be posted there.
 ///
 /// ```
 /// # use rdma::{*, state::Rts, transport::Rc};

@@ -101,6 +101,7 @@ pub unsafe trait Memory: Send + Sync + 'static {
 /// # Errors
 /// As for [`Registrar::register`]; `memory` is then dropped.
 pub fn register(registrar: &Registrar, memory: impl Memory) -> Result<Buffer> {
+    registrar.check_unplaced("register memory")?;
     // An `Arc`, because moving a `Box` would claim its contents as unique.
     let mut keeper = Arc::new(memory);
     let bytes = Arc::get_mut(&mut keeper).expect("it is new").bytes();

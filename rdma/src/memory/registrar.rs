@@ -33,6 +33,14 @@ pub struct Registrar {
     pub(super) hints: Access,
     pub(super) secret: bool,
     pub(super) iova: Option<u64>,
+    placement: Option<Placement>,
+}
+
+/// Where new memory is allocated.
+#[derive(Clone, Copy, Debug)]
+enum Placement {
+    Node(u32),
+    NearDevice,
 }
 
 impl ProtectionDomain {
@@ -43,6 +51,7 @@ impl ProtectionDomain {
             hints: Access::empty(),
             secret: false,
             iova: None,
+            placement: None,
         }
     }
 
@@ -121,14 +130,28 @@ impl Registrar {
         self
     }
 
+    /// Allocates [buffers](Self::buffer) and [pools](Self::pool) on the NUMA node of the first
+    /// domain's device, which spares its transfers the link between sockets. A device that has no
+    /// [node](crate::DeviceInfo::numa_node) is equally near to all, and gets ordinary memory.
+    pub fn near_device(mut self) -> Self {
+        self.placement = Some(Placement::NearDevice);
+        self
+    }
+
+    /// Allocates [buffers](Self::buffer) and [pools](Self::pool) on this NUMA node, or once it is
+    /// full on the nearest. Memory that exists already cannot be moved, and is refused.
+    #[doc(alias = "mbind")]
+    pub fn numa_node(mut self, node: u32) -> Self {
+        self.placement = Some(Placement::Node(node));
+        self
+    }
+
     /// As [`ProtectionDomain::buffer`].
     ///
     /// # Errors
     /// Also if the [`iova`](Self::iova) is not a multiple of the page size.
     pub fn buffer(&self, length: usize) -> Result<Buffer> {
-        let region = self
-            .region(Storage::zeroed(length.max(1))?)
-            .map_err(|(error, _)| error)?;
+        let region = self.allocate(length.max(1))?;
         Ok(Buffer::whole(region, length))
     }
 
@@ -147,9 +170,7 @@ impl Registrar {
             (most / stride) as u64,
         )?;
         let room = PoolRoom::new(count)?;
-        let region = self
-            .region(Storage::zeroed(count * stride)?)
-            .map_err(|(error, _)| error)?;
+        let region = self.allocate(count * stride)?;
         Ok(Pool::new(room, region, capacity, stride))
     }
 
@@ -175,6 +196,25 @@ impl Registrar {
             .map(|(room, region, _)| Pool::new(room, region, capacity, capacity))
     }
 
+    fn allocate(&self, length: usize) -> Result<Region> {
+        let numa_node = self.placement.and_then(|placement| match placement {
+            Placement::Node(node) => Some(node),
+            Placement::NearDevice => self.domains[0].device().info().numa_node(),
+        });
+        let storage = Storage::zeroed(length, numa_node)?;
+        self.region(storage).map_err(|(error, _)| error)
+    }
+
+    /// Refuses choices that apply only to new memory.
+    pub(super) fn check_unplaced(&self, operation: &'static str) -> Result<()> {
+        if self.placement.is_some() {
+            let reason =
+                "only `buffer` and `pool` allocate, so only they take `near_device` or `numa_node`";
+            return Err(Error::invalid(operation, reason));
+        }
+        Ok(())
+    }
+
     /// Registers `owner` if `prepare` succeeds, given its capacity. Returns its length too.
     fn adopt<O: Owner, T>(
         &self,
@@ -182,7 +222,8 @@ impl Registrar {
         prepare: impl FnOnce(usize) -> Result<T>,
     ) -> Result<(T, Region, usize), Refused<O>> {
         let (storage, length) = owner.into_storage();
-        let adopted = match prepare(storage.capacity()) {
+        let checked = self.check_unplaced("register memory");
+        let adopted = match checked.and_then(|()| prepare(storage.capacity())) {
             Ok(prepared) => self
                 .region(storage)
                 .map(|region| (prepared, region, length)),
@@ -191,14 +232,14 @@ impl Registrar {
         adopted.map_err(|(error, storage)| Refused::new(error, O::from_storage(storage, length)))
     }
 
-    /// Refuses choices that need the CPU to write the memory.
+    /// Refuses choices that need the library to allocate the memory, or to write it.
     pub(super) fn check_untouched(&self, operation: &'static str) -> Result<()> {
         if self.secret {
             let reason =
                 "the library never writes such memory, so it cannot wipe it (leave out `secret`)";
             return Err(Error::invalid(operation, reason));
         }
-        Ok(())
+        self.check_unplaced(operation)
     }
 
     /// The registration of `length` bytes at `start`, with these choices.

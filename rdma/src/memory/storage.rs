@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use rdma_sys::{Pages, page_size};
+use rdma_sys::{Errno, Pages, page_size};
 use zeroize::Zeroize;
 
 use crate::types::error::{Error, Result};
@@ -26,6 +26,21 @@ pub(crate) fn try_with_capacity<T>(operation: &'static str, count: usize) -> Res
             bytes: count.saturating_mul(size_of::<T>()) as u64,
         })?;
     Ok(vec)
+}
+
+fn refused_node(node: u32, errno: Errno) -> Error {
+    let operation = "allocate on a NUMA node";
+    let reason = match errno {
+        Errno::EINVAL => {
+            let reason = format!(
+                "there is no node {node} whose memory this process may use (see numactl --show)"
+            );
+            return Error::invalid(operation, reason);
+        }
+        Errno::ENOSYS => "this kernel has no NUMA support".to_owned(),
+        _ => format!("{errno} (in a container, mbind needs CAP_SYS_NICE)"),
+    };
+    Error::Unsupported { operation, reason }
 }
 
 /// Initialised bytes that stay where they are, held by a raw pointer so that no `Vec` or `Box`
@@ -60,13 +75,16 @@ impl Storage {
         Vec::new().into_storage().0
     }
 
-    pub(super) fn zeroed(capacity: usize) -> Result<Self> {
+    pub(super) fn zeroed(capacity: usize, numa_node: Option<u32>) -> Result<Self> {
         let out_of_memory = || Error::OutOfMemory {
             operation: "allocate buffers",
             bytes: capacity as u64,
         };
-        if capacity >= page_size() {
-            let pages = Pages::new(capacity).map_err(|_| out_of_memory())?;
+        if capacity >= page_size() || numa_node.is_some() {
+            let pages = Pages::on_node(capacity, numa_node).map_err(|errno| match numa_node {
+                Some(node) if errno != Errno::ENOMEM => refused_node(node, errno),
+                _ => out_of_memory(),
+            })?;
             return Ok(Self::of_pages(pages, capacity));
         }
         let layout = Layout::from_size_align(capacity.max(1), SMALL_ALIGNMENT)

@@ -115,6 +115,11 @@ impl<T> Slots<T> {
         0..self.cells.len() as u32
     }
 
+    /// `None` if the slot is vacant, in which case its last consumer has finished with it.
+    pub fn tag_at(&self, index: u32) -> Option<u64> {
+        self.cells.get(index as usize)?.tag()
+    }
+
     /// Lets `consumer` return indices with no lock, if it is the first to ask.
     pub fn join(&self, consumer: &ConsumerId) {
         let _ = (self.first_consumer).compare_exchange(0, consumer.0, Relaxed, Relaxed);

@@ -9,13 +9,14 @@ use rdma_providers::driver::SharedSpec;
 use crate::datapath::shared::SharedQueue;
 use crate::datapath::shared_recv::SharedReceiver;
 use crate::memory::domain::ProtectionDomain;
+use crate::memory::{Attached, Attachment, Writable};
 use crate::types::error::{Error, Refused, Result, check_count};
 pub use crate::types::ids::SharedReceiveQueueId;
 use crate::types::transport::{CanShareReceives, Transport};
 use crate::types::util::next_id;
 use crate::verbs::qp::RecvCaps;
 use crate::work::completion::Completion;
-use crate::work::request::{OwnedSink, PostError, post_each};
+use crate::work::request::{PostError, Sink, post_each};
 
 /// Receives that any number of queue pairs of transport `T` draw on, so that idle connections hold
 /// no memory. Each completes on the completion queue of the queue pair that took it.
@@ -98,7 +99,7 @@ impl<T: Transport> SharedReceiveQueue<T> {
     /// The queue is full, or the memory is past one of its limits. The error holds the buffers.
     #[doc(alias = "ibv_post_srq_recv")]
     #[inline(always)]
-    pub fn post_recv<P: OwnedSink>(&mut self, into: P, token: u64) -> Result<(), PostError> {
+    pub fn post_recv<P: Sink>(&mut self, into: P, token: u64) -> Result<(), PostError> {
         self.receiver.post(into, token, T::IS_DATAGRAM, true)
     }
 
@@ -107,7 +108,7 @@ impl<T: Transport> SharedReceiveQueue<T> {
     /// # Errors
     /// It stops at the first that is refused; [`PostError::posted`] counts those before it.
     #[inline]
-    pub fn post_recv_batch<P: OwnedSink>(
+    pub fn post_recv_batch<P: Sink>(
         &mut self,
         receives: impl IntoIterator<Item = (P, u64)>,
     ) -> Result<usize, PostError> {
@@ -115,6 +116,66 @@ impl<T: Transport> SharedReceiveQueue<T> {
             receiver.post(into, token, T::IS_DATAGRAM, false)
         };
         post_each(&mut self.receiver, receives, post, SharedReceiver::ring)
+    }
+
+    /// Keeps `region` alive, so that receives can name ranges of it with no further system call. It
+    /// is let go at [`detach`](Self::detach), or with the queue.
+    ///
+    /// After [`DeviceMemory`](crate::DeviceMemory) is attached, new queue pairs of this queue are
+    /// created with [`InlineScatter::Off`](crate::InlineScatter::Off).
+    ///
+    /// ```
+    /// use rdma::{RecvCaps, rights::LocalOnly, transport::Rc};
+    ///
+    /// let pd = rdma::Device::open("sim:mlx5")?.protection_domain()?;
+    /// let mut srq = pd.shared_receive_queue::<Rc>(RecvCaps::default())?;
+    /// let slots = pd.buffer(16 * 4096)?.expose(LocalOnly)?;
+    /// let attached = srq.attach(&slots)?;
+    /// for slot in 0..16 {
+    ///     srq.post_recv(attached.range(slot * 4096, 4096)?, slot as u64)?;
+    /// }
+    /// # Ok::<(), rdma::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It is not registered in this queue's protection domain; or it is device memory, and a queue
+    /// pair that scatters has already been created on this queue.
+    pub fn attach<M: Writable>(&mut self, region: &M) -> Result<Attached<M>> {
+        let queue = &self.handle.queue;
+        let (whole, keeper) = region.attach_in(queue.domain.id()).ok_or_else(|| {
+            let reason = "it is not registered in the queue's protection domain (add the domain with `also_in`)";
+            Error::invalid("attach the region", reason)
+        })?;
+        let uses = Arc::default();
+        let attachment = Attachment {
+            uses: Arc::clone(&uses),
+            _region: keeper,
+        };
+        self.receiver.attach(queue, whole, attachment)?;
+        Ok(Attached::new(queue.id, whole, uses))
+    }
+
+    /// Lets go of a region. Receives cannot be withdrawn, so messages must first have used them up.
+    ///
+    /// # Errors
+    /// A receive into it, or an earlier one into any region, has yet to be polled; or it belongs to
+    /// another queue.
+    pub fn detach<M: Writable>(
+        &mut self,
+        attached: Attached<M>,
+    ) -> Result<(), Refused<Attached<M>>> {
+        let (operation, queue) = ("detach the region", &self.handle.queue);
+        if attached.queue_pair() != queue.id {
+            let error = Error::invalid(operation, "it is attached to another queue");
+            return Err(Refused::new(error, attached));
+        }
+        if self.receiver.is_using(queue, attached.uses()) {
+            let reason = "a receive that names it is outstanding (poll its completion, or destroy the queue)";
+            return Err(Refused::new(Error::InUse { operation, reason }, attached));
+        }
+        drop(attached);
+        self.receiver.release_abandoned_attachments(queue);
+        Ok(())
     }
 
     /// How many receives it can hold.

@@ -20,6 +20,26 @@ fn mappings_holding(addresses: &[usize]) -> usize {
     maps.lines().filter(holds_one).count()
 }
 
+/// The node that the kernel has been told to take these bytes' pages from.
+fn preferred_node(bytes: &[u8]) -> Option<u32> {
+    const OF_ADDRESS: usize = 2;
+    let (mut policy, mut nodes) = (0_i32, [0_u64; 16]);
+    // SAFETY: the kernel writes one integer, and at most 1,024 bits.
+    let result = unsafe {
+        let (policy, nodes) = (&raw mut policy, nodes.as_mut_ptr());
+        libc::syscall(
+            libc::SYS_get_mempolicy,
+            policy,
+            nodes,
+            1024_usize,
+            bytes.as_ptr(),
+            OF_ADDRESS,
+        )
+    };
+    assert_eq!(result, 0);
+    (policy == libc::MPOL_PREFERRED).then(|| nodes[0].trailing_zeros())
+}
+
 fn ask_for_too_much(host: &Host) {
     let limit = libc::rlimit {
         rlim_cur: 2 << 30,
@@ -57,6 +77,26 @@ tests!(
         let addresses: Vec<_> = kept.iter().map(|buffer| buffer.as_ptr().addr()).collect();
         let mappings = mappings_holding(&addresses);
         assert!((1..=40).contains(&mappings), "{mappings} mappings");
+    }
+
+    fn a_pool_is_placed_on_a_numa_node(a: Host, _b: Host) {
+        let pool = match a.pd.memory().numa_node(0).pool(4, 64) {
+            Err(error @ rdma::Error::Unsupported { .. }) => return Err(error.to_string()),
+            pool => pool.unwrap(),
+        };
+        assert_eq!(preferred_node(&pool.take().unwrap()), Some(0));
+        assert_eq!(preferred_node(&a.buffer(4096)), None);
+        let near = a.pd.memory().near_device();
+        let node = a.device.info().numa_node();
+        assert_eq!(preferred_node(&near.buffer(4096).unwrap()), node);
+
+        for node in [1000, u32::MAX] {
+            let refusal = a.pd.memory().numa_node(node).pool(4, 64).unwrap_err();
+            assert_says(refusal, &[&format!("no node {node}")]);
+        }
+        let refused = near.register(vec![7]).unwrap_err();
+        assert_says(&refused, &["only `buffer` and `pool`"]);
+        assert_eq!(refused.into_inner(), [7]);
     }
 
     fn running_out_of_memory_is_an_error(a: Host, _b: Host) {

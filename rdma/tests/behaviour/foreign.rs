@@ -213,6 +213,43 @@ tests!(
         assert_eq!(read_file(&guarded.file, 8, 5), b"short");
     }
 
+    fn the_cpu_never_touches_foreign_shared_receives(a: Host, b: Host) {
+        let mut guarded = Guarded::new(a, b);
+        let (host, caps) = (&guarded.b, RecvCaps::default());
+        let pair_on = |srq: &SharedReceiveQueue<Rc>| {
+            let builder = host
+                .pd
+                .queue_pair::<Rc>()
+                .send(&host.cq, SendCaps::default());
+            builder.shared_recv(&host.cq, srq).create()
+        };
+        let mut too_late = host.pd.shared_receive_queue(caps).unwrap();
+        let _scattering = pair_on(&too_late).unwrap();
+        match too_late.attach(&guarded.memory) {
+            Ok(_) => assert!(!crate::is(host, "mlx5")),
+            Err(refusal) => assert_says(refusal, &["attach device memory first"]),
+        }
+
+        let mut srq = host.pd.shared_receive_queue(caps).unwrap();
+        let attached = srq.attach(&guarded.memory).unwrap();
+        let qp = match pair_on(&srq) {
+            Err(refusal) if crate::is(host, "hns") => {
+                assert_says(refusal, &["hns cannot turn this off"]);
+                return Ok(());
+            }
+            created => created.unwrap().init(&host.local).unwrap(),
+        };
+        let (mut peer, _qp) = join(guarded.a.init(2), qp);
+        for length in [8, 3 * HALF] {
+            srq.post_recv(attached.all(), 1).unwrap();
+            peer.post(SendRequest::new(guarded.a.filled(1, length)))
+                .unwrap();
+            guarded.run();
+            guarded.b.success(1);
+            assert_eq!(read_file(&guarded.file, 0, length), pattern(1, length));
+        }
+    }
+
     fn the_keeper_is_dropped_when_every_device_has_let_go(mut a: Host, b: Host) {
         let (_file, pages) = shared_memory(&pattern(1, HALF));
         let is_kept = || Arc::strong_count(&pages) > 1;

@@ -30,6 +30,51 @@ fn client_of(
 }
 
 tests!(
+    fn shared_receives_fill_ranges_of_one_region(mut a: Host, mut b: Host) {
+        let mut srq = shared::<Rc>(&b, 3);
+        let (mut client, mut server) = client_of(&a, &b, &b.cq, &srq);
+        let region = b.buffer(900).expose(rights::LocalOnly).unwrap();
+        let attached = srq.attach(&region).unwrap();
+        let range = |offset, length| attached.range(offset, length).unwrap();
+        // Short messages may be left for the CPU to copy, and the ring goes round several times.
+        for (seed, length) in (0..).zip([1, 20, 32, 64, 300].repeat(2)) {
+            srq.post_recv(range(0, 300), 0).unwrap();
+            srq.post_recv(b.buffer(300), 1).unwrap();
+            srq.post_recv([range(890, 10), range(300, 290)], 2).unwrap();
+            for token in 0..3 {
+                let message = a.filled(seed + token, length);
+                client.post(SendRequest::new(message)).unwrap();
+                a.success(0);
+            }
+            let done = b.sorted(3);
+            assert!(done.iter().all(|done| done.outcome().is_ok()));
+            let all = contents(&region);
+            assert_eq!(all[..length], pattern(seed, length));
+            assert_eq!(
+                [&all[890..], &all[300..590]].concat()[..length],
+                pattern(seed + 2, length)
+            );
+        }
+
+        let elsewhere = server.attach(&region).unwrap();
+        assert_says(
+            srq.post_recv(elsewhere.all(), 0).unwrap_err(),
+            &["another queue"],
+        );
+        server
+            .detach(srq.detach(elsewhere).unwrap_err().into_inner())
+            .unwrap();
+        srq.post_recv(attached.all(), 3).unwrap();
+        srq.post_recv(b.buffer(8), 4).unwrap();
+        let (error, attached) = srq.detach(attached).unwrap_err().into_parts();
+        assert_says(error, &["outstanding"]);
+        let region = region.revoke().unwrap_err().into_inner();
+        client.post(SendRequest::new(b"last")).unwrap();
+        b.success(3);
+        srq.detach(attached).unwrap();
+        assert!(region.revoke().unwrap().starts_with(b"last"));
+    }
+
     fn queue_pairs_on_two_completion_queues_share_receives_round_many_laps(mut a: Host, b: Host) {
         let mut srq = shared::<Rc>(&b, 5);
         let mut queues = [0, 1].map(|_| b.device.completion_queue(16).unwrap());

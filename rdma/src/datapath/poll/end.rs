@@ -6,6 +6,7 @@ use rdma_providers::completion::Side;
 
 use crate::datapath::pair::{PairState, Stopped};
 use crate::datapath::prefixes::Prefixes;
+use crate::datapath::scatter::Targets;
 use crate::datapath::slot::{InFlight, Origin, Tag};
 use crate::ring::TagMask;
 use crate::ring::fifo::Consumer;
@@ -36,7 +37,7 @@ pub(in crate::datapath) struct Sends {
 /// A queue pair's receives.
 pub(in crate::datapath) enum Requests {
     Own(Consumer<InFlight>),
-    Shared(Arc<Slots<InFlight>>, Option<Arc<Prefixes>>),
+    Shared(Arc<Slots<InFlight>>, Option<Arc<Prefixes>>, Arc<Targets>),
 }
 
 pub(in crate::datapath) enum QueueEnd {

@@ -2,6 +2,7 @@
 //! declines. It trusts no length or counter in a CQE.
 
 use std::ops::ControlFlow;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rdma_providers::completion::{CompletionRing, Entry, Scattered, Side, Success};
@@ -83,7 +84,7 @@ impl Poller {
         match end {
             QueueEnd::Send(end) => self.sends.insert(end),
             QueueEnd::Receive(end) => {
-                if let Requests::Shared(slots, _) = &end.requests {
+                if let Requests::Shared(slots, ..) = &end.requests {
                     slots.join(&self.id);
                 }
                 self.receives.insert(end);
@@ -145,14 +146,8 @@ impl Poller {
             let buffers = front.get_mut().buffers(&finished);
             // SAFETY: the ring has not advanced, the post gave the buffers the slot's length, and the
             // slot is still occupied.
-            let copied = unsafe {
-                scatter(
-                    InRing { data, capacity },
-                    tag.length(),
-                    buffers,
-                    Some(ranges),
-                )
-            };
+            let copied =
+                unsafe { scatter(InRing { data, capacity }, tag.length(), buffers, ranges) };
             result = copied.map_err(Failure::from).and(result);
         }
         if earlier == 0 {
@@ -178,11 +173,16 @@ impl Poller {
                     .filter(|_| end.can_complete(slots.popped()))?;
                 (Some(slots.popped()), slots.index(), None)
             }
-            Requests::Shared(_, prefixes) => (None, entry.counter as usize, prefixes.as_deref()),
+            Requests::Shared(_, prefixes, _) => (None, entry.counter as usize, prefixes.as_deref()),
         };
         let (pair, origin) = (&*end.pair, end.origin);
         let prefixes = shared_prefixes.or(pair.prefixes.as_deref());
         let prefix = prefixes.and_then(|prefixes| prefixes.read(index));
+        // A pointer, since the receive borrows all of `requests`.
+        let targets = NonNull::from(match &end.requests {
+            Requests::Own(_) => pair.targets(Side::Receive),
+            Requests::Shared(.., targets) => targets,
+        });
         // SAFETY: this is the ring's next CQE, it is this queue's, and no notice precedes it.
         let (mut receive, finished) = unsafe { Receive::of_cqe(&mut end.requests, entry.counter) }?;
         let tag = receive.tag();
@@ -218,7 +218,8 @@ impl Poller {
                             .payload(number.wrapping_sub(pair.first_request(Side::Receive)) as u32),
                         (Scattered::ReceiveWqe, None) => return Err(Cause::Device.into()),
                     };
-                let ranges = number.map(|_| (pair.targets(Side::Receive), index));
+                // SAFETY: `end` keeps them in an `Arc`, which taking a receive does not touch.
+                let ranges = (unsafe { targets.as_ref() }, index);
                 // SAFETY: the ring has not advanced, and the pair keeps its WQEs. The length is
                 // within the slot's and has filled the buffers, and the slot is still occupied.
                 unsafe { scatter(InRing { data, capacity }, length, buffers, ranges) }?;

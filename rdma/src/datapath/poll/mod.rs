@@ -286,7 +286,7 @@ impl<'q> Receive<'q> {
         unsafe {
             let receive = match requests {
                 Requests::Own(slots) => Self::Own(slots.front()?),
-                Requests::Shared(slots, _) => Self::Shared(slots.claim(index)?),
+                Requests::Shared(slots, ..) => Self::Shared(slots.claim(index)?),
             };
             Some((receive, Finished::new()))
         }

@@ -108,8 +108,8 @@ pub enum PostErrorKind {
         "a buffer is not registered in the queue's protection domain (add the domain with `also_in`)"
     )]
     ForeignMemory,
-    /// A range belongs to another queue pair's attachment.
-    #[error("a range is attached to another queue pair (attach its region to this one too)")]
+    /// A range belongs to another queue's attachment.
+    #[error("a range is attached to another queue (attach its region to this one too)")]
     NotAttached,
     /// A datagram's destination was made in another protection domain.
     #[error("the destination belongs to another protection domain (make one in this queue pair's)")]

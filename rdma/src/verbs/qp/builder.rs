@@ -267,6 +267,9 @@ impl QueuePairConfig {
             inline,
             receives,
             scatter: match self.scatter {
+                _ if shared.is_some_and(|queue| queue.attachments.forbids_scatter()) => {
+                    Scatter::Off
+                }
                 InlineScatter::Receives if !is_datagram => Scatter::Receives,
                 InlineScatter::ReceivesAndReads if !is_datagram => Scatter::ReceivesAndReads,
                 _ => Scatter::Off,

@@ -41,11 +41,7 @@ pub trait Registered: Source {}
 )]
 pub trait Sink: Local {}
 
-/// A [`Sink`] that a shared receive queue can own: a [`Buffer`], [`Buffers`] or `()`.
-#[diagnostic::on_unimplemented(
-    message = "a shared receive queue cannot receive into `{Self}`",
-    note = "post a `Buffer` or `Buffers`; attached ranges belong to one queue pair"
-)]
+/// A [`Sink`] that borrows nothing: a [`Buffer`], [`Buffers`] or `()`.
 pub trait OwnedSink: Sink {}
 
 /// Whose keys a queue accepts.
