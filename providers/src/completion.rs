@@ -100,6 +100,8 @@ pub struct Failure {
     /// The kernel's `enum ib_wc_status`; never 0.
     pub status: u8,
     pub vendor_code: u32,
+    /// False if only this request has failed: on hns, a datagram was too long for its receive.
+    pub is_fatal: bool,
 }
 
 /// A successful CQE.

@@ -77,6 +77,7 @@ pub(super) fn decode(words: &Words, tail: NonNull<u8>, capacity: u32) -> Entry {
         result: result.map_err(|status| Failure {
             status,
             vendor_code: cqe::SUB_STATUS.get(words),
+            is_fatal: cqe::STATUS.get(words) != status::GENERAL,
         }),
     }
 }

@@ -138,6 +138,7 @@ unsafe impl CompletionRing for CompletionQueue {
             (cqe::ERROR, _) => Err(Failure {
                 status: syndrome::status(entry.syndrome),
                 vendor_code: entry.vendor_code.into(),
+                is_fatal: true,
             }),
             (_, Side::Send) => Ok(Success {
                 length: entry.length.get(),

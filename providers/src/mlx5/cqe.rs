@@ -99,6 +99,7 @@ impl Format {
             _ => Err(Failure {
                 status: wc_status::GENERAL_ERR,
                 vendor_code: 0,
+                is_fatal: true,
             }),
         };
         let (side, result) = match descriptor.mark & kind::MASK {
@@ -192,6 +193,7 @@ fn failure(descriptor: &Descriptor) -> Failure {
     Failure {
         status: syndrome::status(descriptor.syndrome),
         vendor_code: descriptor.vendor_syndrome.into(),
+        is_fatal: true,
     }
 }
 

@@ -96,6 +96,7 @@ unsafe impl CompletionRing for CompletionQueue {
             (status, _) => Err(Failure {
                 status,
                 vendor_code: wc.vendor_err,
+                is_fatal: true,
             }),
         };
         Some(Entry {

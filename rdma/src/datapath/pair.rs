@@ -21,6 +21,9 @@ use crate::types::cause::Cause;
 use crate::types::ids::QueuePairId;
 use crate::types::stage::Stage;
 
+/// How long a poll waits for the event that explains a flush.
+const POLL_PATIENCE: Duration = Duration::from_millis(5);
+
 /// It outlives its owner, until its completion queues are done with it. It is leaked if the kernel
 /// refuses to destroy it, so the memory that it keeps is never freed under the device.
 pub(crate) struct PairState {
@@ -200,13 +203,29 @@ impl PairState {
         }
     }
 
+    /// Looks for the event that explains a failure, unless its cause is known. A responder's failure
+    /// has no CQE of its own, and a card's driver sends the event after the flush has begun.
+    pub fn await_cause(&self, patience: Duration) {
+        let is_explained = || self.health().first_cause.is_some();
+        if is_explained() {
+            return;
+        }
+        self.context.collect_events();
+        if is_explained() || !self.context.may_await_event(patience) {
+            return;
+        }
+        let start = Instant::now();
+        while !is_explained() && start.elapsed() < patience {
+            std::thread::sleep(Duration::from_micros(100));
+            self.context.collect_events();
+        }
+    }
+
     /// Records an error CQE of `generation`, and returns the first cause known.
     #[cold]
     pub(super) fn note_error_cqe(&self, generation: u32, cause: Cause) -> Cause {
-        let is_unexplained = self.health().first_cause.is_none();
-        if is_unexplained && cause == Cause::Flushed {
-            // A responder's failure has no CQE of its own, only an event.
-            self.context.collect_events();
+        if cause == Cause::Flushed && generation == self.generation() {
+            self.await_cause(POLL_PATIENCE);
         }
         let mut health = self.health();
         if generation != self.generation() {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::time::{Duration, Instant};
 
 use rdma_providers::{Driver, Error as ProviderError};
 use rdma_sys::Waker;
@@ -25,6 +26,8 @@ pub(crate) struct Context {
     #[cfg(feature = "sim")]
     pub node: std::sync::OnceLock<rdma_sim::Node>,
     is_gone: AtomicBool,
+    /// When a wait for a late event last began, and how long it could last.
+    last_wait: Mutex<Option<(Instant, Duration)>>,
     /// The kernel has destroyed all its objects.
     is_removed: AtomicBool,
     /// Read-held from a queue pair's destroy until its completion queues have their notices.
@@ -68,11 +71,28 @@ impl Context {
             #[cfg(feature = "sim")]
             node: Default::default(),
             is_gone: AtomicBool::new(false),
+            last_wait: Mutex::default(),
             is_removed: AtomicBool::new(false),
             teardowns: RwLock::new(()),
             driver,
             info,
         })
+    }
+
+    /// Whether to wait so long for an event that may never come. Many queue pairs can fail with
+    /// none, so such waits take turns with twenty times as long a pause.
+    pub fn may_await_event(&self, patience: Duration) -> bool {
+        const PAUSE_FACTOR: u32 = 20;
+        let mut last = lock(&self.last_wait);
+        let is_pausing = last.is_some_and(|(start, allowed)| {
+            patience <= allowed && start.elapsed() < patience * PAUSE_FACTOR
+        });
+        // rxe sends its events first.
+        let may_wait = !is_pausing && self.info.driver() != "rxe";
+        if may_wait {
+            *last = Some((Instant::now(), patience));
+        }
+        may_wait
     }
 
     pub fn locked_memory_limit(&self) -> Option<u64> {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rdma::sim::Fabric;
 use rdma::transport::Rc;
-use rdma::{Error, Retries, SendRequest};
+use rdma::{Cause, Error, QueuePair, Retries, SendRequest, WriteRequest};
+use rdma::{rights::WriteOnly, state::Rts};
 
 use crate::common::assert_says;
 use crate::rig::{AGES, Rig};
@@ -75,10 +76,7 @@ fn an_ack_timeout_that_hip08_would_ignore_is_refused() {
     let mut qp = refused.into_inner().ready_to_send_with(timeout(4)).unwrap();
     qp.post(SendRequest::new(b"anyone?")).unwrap();
     rig.fabric.run_for(AGES);
-    assert_eq!(
-        rig.client.results(),
-        [(0, Some(rdma::Cause::RetriesExceeded))]
-    );
+    assert_eq!(rig.client.results(), [(0, Some(Cause::RetriesExceeded))]);
 }
 
 #[test]
@@ -111,4 +109,45 @@ fn ports_count_missing_receives_and_retransmissions() {
     rig.fabric.cut(&rig.client.node, &rig.server.node);
     rig.fabric.run_for(AGES);
     assert_eq!(read(), [[1, 0, 7], [0, 1, 0]]);
+}
+
+/// A WRITE that the server refuses. Its receive is flushed, and only an event says why.
+fn refused_write(rig: &Rig) -> [QueuePair<Rc, Rts>; 2] {
+    let [mut client, mut server] = rig.connect();
+    server.post_recv((), 0).unwrap();
+    let revoked = rig
+        .server
+        .pd
+        .buffer(8)
+        .unwrap()
+        .expose(WriteOnly)
+        .unwrap()
+        .remote();
+    client.post(WriteRequest::new(b"x", revoked)).unwrap();
+    rig.fabric.run_until_idle();
+    [client, server]
+}
+
+#[test]
+fn an_event_that_comes_after_the_flush_still_gives_the_first_cause() {
+    let mut rig = Rig::new("sim:mlx5,late-events", 0);
+    let [_client, server] = refused_write(&rig);
+    assert_eq!(server.failure(), Some(Cause::Flushed));
+    rig.fabric.run_for(Duration::from_millis(1));
+    assert_eq!(server.failure(), Some(Cause::PeerViolatedAccess));
+    rig.server.completions();
+
+    // A poll waits for it, though a busy machine can outlast the wait.
+    crate::common::eventually(|| {
+        let _both = refused_write(&rig);
+        let flushed = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(1));
+                rig.fabric.run_for(Duration::from_millis(1));
+            });
+            rig.server.cq.poll_one().unwrap().outcome().unwrap_err()
+        });
+        assert_eq!(flushed.cause(), Cause::Flushed);
+        flushed.first_cause() == Cause::PeerViolatedAccess
+    });
 }

@@ -170,3 +170,20 @@ fn a_queue_pair_keeps_its_first_service_level_until_it_is_reset() -> Result {
     }
     Ok(())
 }
+
+#[test]
+fn a_datagram_that_is_too_long_fails_its_receive_and_nothing_else() -> Result {
+    let mut host = Host::new("")?;
+    let (mut qp, destination) = looped(&host, SendCaps::default())?;
+    for token in 0..2 {
+        qp.post_recv(host.pd.buffer(4)?, token)?;
+    }
+    qp.post(SendRequest::new(b"too long").to(&destination))?;
+    host.sent()?.outcome()?;
+    let failure = host.received()?.outcome().unwrap_err();
+    assert_eq!(failure.cause(), rdma::Cause::LocalLength);
+    qp.post(SendRequest::new(b"fits").to(&destination))?;
+    assert_eq!(host.delivered()?, b"fits");
+    assert_eq!(qp.failure(), None);
+    Ok(())
+}

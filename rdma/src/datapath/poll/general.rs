@@ -270,10 +270,16 @@ fn close<R: OneSide>(
 #[inline(always)]
 fn result_of<R>(end: &End<R>, entry: &Entry) -> Result<Success, Failure> {
     entry.result.map_err(|error| {
-        let cause = Cause::from_status(error.status);
+        let cause = match entry.side {
+            Side::Receive if !error.is_fatal => Cause::LocalLength,
+            _ => Cause::from_status(error.status),
+        };
         Failure {
             cause,
-            first_cause: end.pair.note_error_cqe(end.origin.generation, cause),
+            first_cause: match error.is_fatal {
+                true => end.pair.note_error_cqe(end.origin.generation, cause),
+                false => cause,
+            },
             vendor_code: error.vendor_code,
         }
     })

@@ -119,3 +119,54 @@ impl Core {
         Ok(())
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use crate::sim::Fabric;
+    use crate::types::transport::Rc;
+    use crate::{RecvCaps, SendCaps};
+
+    #[test]
+    fn garbled_offers_and_answers_connect_or_are_refused_in_plain_text() {
+        let fabric = Fabric::new(1);
+        fabric.pause();
+        let [mut client, mut server] = [1, 2].map(|host| {
+            let node = fabric.add(&format!("sim:mlx5,prefix=24,address=10.{host}.0.{host}"));
+            let node = node.unwrap();
+            node.add_address([10, 9, 0, host].into()).unwrap();
+            let device = node.open().unwrap();
+            let cq = device.completion_queue(256).unwrap();
+            let builder = device.protection_domain().unwrap().queue_pair::<Rc>();
+            let builder = builder
+                .send(&cq, SendCaps::default())
+                .recv(&cq, RecvCaps::default());
+            let local = device.port(1).unwrap().address().unwrap();
+            (builder.create().unwrap().init(&local).unwrap(), local, cq)
+        });
+        let offer = client.0.core.address_offer().unwrap();
+        let answer = server.0.core.accept_offer(&offer).unwrap();
+        let (mut random, mut outcomes) = (fastrand::Rng::with_seed(1), [0; 2]);
+        for round in 0..2000 {
+            let is_offer = round % 2 == 0;
+            let mut bytes = if is_offer { &offer } else { &answer }.clone();
+            match random.u8(..4) {
+                0 => bytes.resize(random.usize(..600), random.u8(..)),
+                _ => (0..2).for_each(|_| {
+                    let place = random.usize(..bytes.len());
+                    bytes[place] = random.u8(..);
+                }),
+            }
+            let (qp, local, cq) = if is_offer { &mut server } else { &mut client };
+            qp.core.reset().unwrap();
+            cq.poll().for_each(drop);
+            qp.core.init(&local.origin).unwrap();
+            let result = match is_offer {
+                true => qp.core.accept_offer(&bytes).map(drop),
+                false => qp.core.accept_answer(&bytes),
+            };
+            outcomes[usize::from(result.is_ok())] += 1;
+            assert!(!result.is_err_and(|error| error.to_string().contains(char::is_control)));
+        }
+        assert!(outcomes.iter().all(|count| *count > 100), "{outcomes:?}");
+    }
+}

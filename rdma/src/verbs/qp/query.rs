@@ -13,6 +13,9 @@ use crate::types::mtu::PathMtu;
 use crate::types::util::readable;
 use crate::work::completion::Cause;
 
+/// How long [`Core::failure`] waits for the event that explains an error state.
+const EVENT_PATIENCE: Duration = Duration::from_millis(50);
+
 readable! {
     /// A queue pair's real state and settings at one moment. Settings that its transport or state
     /// lacks mean nothing.
@@ -81,7 +84,7 @@ impl Core {
 
     pub fn failure(&self) -> Option<Cause> {
         let pair = self.pair();
-        // The state before the events, since the event that explains it comes with it.
+        // The state before the events, since the event that explains it comes with it or after it.
         let state = pair.device_state(&pair.health());
         pair.context.collect_events();
         let unexplained = match state {
@@ -89,6 +92,9 @@ impl Core {
             Err(Errno::EIO) => Some(Cause::DeviceGone),
             _ => None,
         };
+        if unexplained == Some(Cause::Flushed) {
+            pair.await_cause(EVENT_PATIENCE);
+        }
         pair.health().first_cause.or(unexplained)
     }
 }

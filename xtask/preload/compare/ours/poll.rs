@@ -59,7 +59,7 @@ impl Ours {
             .advance());
         if entry
             .result
-            .is_err_and(|failure| failure.status != wc_status::WR_FLUSH_ERR)
+            .is_err_and(|failure| failure.is_fatal && failure.status != wc_status::WR_FLUSH_ERR)
         {
             self.flush(index);
         }

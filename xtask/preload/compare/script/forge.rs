@@ -12,9 +12,6 @@ use crate::record::{Action, Region};
 /// Codes from this one on have no meaning on any family.
 const FIRST_UNKNOWN_CODE: u8 = 0x24;
 
-/// Never forged: libhns does not flush after it, and the providers' caller flushes after any error.
-const HNS_GENERAL_ERROR: u8 = 0x23;
-
 /// Where a completion queue's entries lie.
 pub struct Slots {
     stride: usize,
@@ -93,9 +90,6 @@ impl Script {
                         };
                         (bytes[code], bytes[vendor_code]) =
                             (self.rng.u8(1..=last), self.rng.u8(..));
-                        if self.family == DriverKind::Hns && bytes[code] == HNS_GENERAL_ERROR {
-                            bytes[code] = FIRST_UNKNOWN_CODE;
-                        }
                     }
                     Open::Origin(range) => self.rng.fill(&mut bytes[range]),
                     Open::Nothing => {}
