@@ -6,7 +6,7 @@ use support::run;
 
 #[test]
 fn the_other_flags_of_rping_are_refused_by_name() {
-    for flag in ["-I 127.0.0.1", "-P", "-d", "-q"] {
+    for flag in ["-P", "-d", "-q"] {
         run(&format!("@cm_ping -s {flag}")).failed(&[&flag[..2], "not supported"]);
     }
 }

@@ -40,7 +40,9 @@ fn assert_agree(server: &str, client: &str, host: &str, count: usize, size: usiz
 #[test]
 fn our_client_pings_rping() {
     assert_agree("rping", "@cm_ping", IPV4, 3, 23);
-    assert_agree("rping", "@cm_ping", IPV6, 1, 65535);
+    assert_agree("rping", &format!("@cm_ping -I {IPV6}"), IPV6, 1, 65535);
+    run(&format!("@cm_ping -c -a {IPV4} -I 192.0.2.99"))
+        .failed(&["no RDMA device has the address 192.0.2.99"]);
 }
 
 #[test]

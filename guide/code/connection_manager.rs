@@ -1,4 +1,4 @@
-//! Connecting through the kernel's connection manager, which software devices lack.
+//! Connecting through the kernel's connection manager.
 
 use crate::Result;
 use crate::host::Host;
@@ -8,7 +8,7 @@ use std::{net::SocketAddr, thread};
 // ANCHOR: ends
 fn server(mut listener: cm::Listener) -> Result {
     let incoming = listener.accept()?;
-    let mut host = Host::open(incoming.device_name())?;
+    let mut host = Host::on(incoming.device()?)?;
     let mut qp = host.queue_pair::<Rc>()?;
     qp.post_recv(host.pd.buffer(64)?, 0)?;
     let (_qp, client) = incoming.establish(qp, b"")?;
@@ -20,7 +20,7 @@ fn server(mut listener: cm::Listener) -> Result {
 
 fn client(server: SocketAddr) -> Result {
     let outgoing = cm::connect(server)?;
-    let mut host = Host::open(outgoing.device_name())?;
+    let mut host = Host::on(outgoing.device()?)?;
     let (mut qp, _server) = outgoing.establish(host.queue_pair::<Rc>()?, b"")?;
 
     qp.post(SendRequest::new(b"hello through rdma_cm"))?;

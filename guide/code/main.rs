@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod completions;
+mod connecting;
 mod connection_manager;
 mod cuda;
 mod datagrams;
@@ -59,6 +60,8 @@ enum Chapter {
     OwnMemory,
     Testing,
     TestingSolution,
+    TestingAsync,
+    Connecting,
     ConnectionManager,
 }
 
@@ -83,6 +86,8 @@ fn main() -> ExitCode {
         Chapter::OwnMemory => own_memory::run,
         Chapter::Testing => testing::run,
         Chapter::TestingSolution => testing::solution,
+        Chapter::TestingAsync => testing::asynchronous,
+        Chapter::Connecting => connecting::run,
         Chapter::ConnectionManager => connection_manager::run,
     };
     let result = run(&args.device).inspect_err(|error| eprintln!("guide: {error}"));

@@ -3,7 +3,8 @@
 use crate::Result;
 use crate::host::{Host, connect};
 use rdma::sim::{Fabric, Faults};
-use rdma::{Cause, SendRequest};
+use rdma::tokio::{Reactor, cm};
+use rdma::{Cause, Device, RecvCaps, SendCaps, SendRequest, transport::Rc};
 use std::time::Duration;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -46,6 +47,48 @@ pub fn run(name: &str) -> Result {
     println!("{cause}");
     // ANCHOR_END: kill
     Ok(())
+}
+
+fn reactor_and_queue_pair(
+    device: &Device,
+) -> Result<(Reactor, rdma::QueuePair<Rc, rdma::state::Reset>)> {
+    let pd = device.protection_domain()?;
+    let reactor = Reactor::new(device.completion_queue(256)?, &pd.pool(128, 64)?)?;
+    let builder = pd.queue_pair().send(&reactor, SendCaps::default());
+    let qp = builder.recv(&reactor, RecvCaps::default()).create()?;
+    Ok((reactor, qp))
+}
+
+pub fn asynchronous(name: &str) -> Result {
+    // ANCHOR: asynchronous
+    let fabric = Fabric::new(42);
+    fabric.set_faults(Faults::builder().loss(0.05).build())?;
+    let (client_node, server_node) = (fabric.add(name)?, fabric.add(name)?);
+
+    fabric.block_on(async {
+        // The device in the options says which node this end is on.
+        let options = cm::Options::builder().device(&server_node.open()?).build();
+        let mut listener = cm::Listener::bind_with("0.0.0.0:7471", &options).await?;
+        let server = tokio::spawn(async move {
+            let incoming = listener.accept().await?;
+            let (reactor, qp) = reactor_and_queue_pair(&incoming.device()?)?;
+            Result::<_>::Ok(incoming.establish(&reactor, qp, b"").await?.0)
+        });
+
+        let options = cm::Options::builder().device(&client_node.open()?).build();
+        let outgoing =
+            cm::connect_with((server_node.address(), 7471), &options).await?;
+        let (reactor, qp) = reactor_and_queue_pair(&outgoing.device()?)?;
+        let (to_server, _) = outgoing.establish(&reactor, qp, b"").await?;
+        let to_client = server.await??;
+
+        to_server.send(b"hello").await?;
+        println!("{}", str::from_utf8(&to_client.recv().await?)?);
+        let silence = tokio::time::timeout(MINUTE, to_client.recv()).await;
+        println!("a minute passed in silence: {}", silence.is_err());
+        Ok(())
+    })
+    // ANCHOR_END: asynchronous
 }
 
 // ANCHOR: solution

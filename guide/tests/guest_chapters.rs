@@ -4,5 +4,8 @@ mod support;
 
 #[test]
 fn soft_roce_prints_the_same_as_the_software_nic() {
-    support::check_chapters("rxe0", &["devices", "testing", "testing-solution"]);
+    support::check_chapters(
+        "rxe0",
+        &["devices", "testing", "testing-async", "testing-solution"],
+    );
 }

@@ -5,12 +5,12 @@
 //! so ask which it is before making the queue pair.
 //!
 //! ```no_run
-//! use rdma::{Device, RecvCaps, SendCaps, SendRequest, cm, transport::Rc};
+//! use rdma::{RecvCaps, SendCaps, SendRequest, cm, transport::Rc};
 //!
 //! // A server has `cm::Listener::bind("0.0.0.0:7471")?.accept()?` in place of this line.
 //! let outgoing = cm::connect("192.0.2.1:7471")?;
 //!
-//! let device = Device::open(outgoing.device_name())?;
+//! let device = outgoing.device()?;
 //! let (pd, cq) = (device.protection_domain()?, device.completion_queue(256)?);
 //! let builder = pd.queue_pair::<Rc>().send(&cq, SendCaps::default()).recv(&cq, RecvCaps::default());
 //!
@@ -26,7 +26,7 @@
 //!
 //! | | `cm` | [`net`](crate::net) |
 //! |---|---|---|
-//! | Needs | the `rdma_ucm` module, and a real device or Soft-RoCE | nothing |
+//! | Needs | the `rdma_ucm` module, and a real device or Soft-RoCE; or a `Fabric` | nothing |
 //! | Addresses | those of the device's own interface (on InfiniBand, IPoIB's), so never loopback | any |
 //! | Ports | a space of their own, apart from TCP's | TCP's |
 //! | Private data | 56, 196 or 148 bytes, and it arrives padded with zeros | 1,024 bytes, as sent |
@@ -36,12 +36,39 @@
 //! not used. A traffic class, service level or flow label that its [address](crate::LocalAddress)
 //! sets replaces the route's, and a client's traffic class is the server's default too.
 //!
+//! [`Options`] choose the source address or the device. [`Resolving`] and [`Establishing`] take the
+//! same steps without blocking, for an event loop of your own; `tokio::cm` does so on tokio.
+//!
+//! # Testing without a kernel
+//!
+//! A [`Fabric`](crate::sim::Fabric) has a connection manager of its own. The options' device says
+//! which node a program is on.
+//!
+//! ```
+//! use rdma::{cm, sim::Fabric};
+//!
+//! let fabric = Fabric::new(1);
+//! let (client, server) = (fabric.add("sim:mlx5")?, fabric.add("sim:hns")?);
+//! let at_server = cm::Options::builder().device(&server.open()?).build();
+//! let listener = cm::Listener::bind_with((server.address(), 7471), &at_server)?;
+//!
+//! let at_client = cm::Options::builder().device(&client.open()?).build();
+//! let outgoing = cm::connect_with(listener.local_addr(), &at_client)?;
+//! assert_eq!(outgoing.local_addr().ip(), client.address());
+//! # Ok::<(), rdma::Error>(())
+//! ```
+//!
 //! # Disconnecting
 //!
 //! The connection belongs to the queue pair, at the cost of one descriptor. It ends when that is
-//! dropped, reset or [moved to the error state](crate::QueuePair::into_errored), or when its process
+//! dropped, reset, [aborted](crate::AbortHandle) or
+//! [moved to the error state](crate::QueuePair::into_errored), or when its process
 //! ends, and the other end's [`Peer`] sees so. A machine that has crashed tells nobody: that shows
 //! only when a request to it [fails](crate::Cause::RetriesExceeded).
+//!
+//! Until a server has seen a connection end, its kernel refuses another from a queue pair of the same
+//! number, and devices reuse numbers. A client therefore asks again until its timeout, and a server
+//! should watch its [`Peer`]s.
 #![doc(alias = "rdma_cm", alias = "librdmacm", alias = "rdma_disconnect")]
 
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -87,7 +114,8 @@ pub const MAX_REJECT_DATA: usize = rdma_sys::cm::REJECT_DATA;
 pub struct Listener(connect::Listener);
 
 /// A client's request, to [`establish`](Self::establish) or [`reject`](Self::reject). Dropping it
-/// rejects it; if this thread has just failed to create a queue pair, the client is told that error.
+/// rejects it. If this thread has failed to create a queue or to register memory since the request
+/// came, as when `?` drops it, the client is told that error.
 ///
 /// `establish` waits for one more answer from the client, for up to the listener's
 /// [timeout](Listener::set_timeout). A server that must not wait on any one client calls it on the

@@ -40,14 +40,19 @@
 //! # Noticing that the peer has gone
 //!
 //! RDMA itself tells a receiver nothing when its peer dies. So the queue pair keeps the TCP stream,
-//! at the cost of one descriptor, and closes it when it is dropped, reset or moved to the error
-//! state. The other end's [`Peer`] sees that, as it sees the end of the process, or about 25 seconds
+//! at the cost of one descriptor, and closes it when it is dropped, reset, aborted or moved to the
+//! error state. The other end's [`Peer`] sees that, as it sees the end of the process, or 25 seconds
 //! in which the machine does not answer.
+//!
+//! # In an event loop
+//!
+//! [`Incoming::start`] and [`Outgoing::start`] give an [`Establishing`], which never waits for the
+//! peer. A [`Listener`] has a descriptor and a [deadline](Listener::deadline) too.
 //!
 //! # Trust
 //!
-//! The exchange is neither encrypted nor authenticated, and no more is RDMA. A client names the
-//! address that the server's queue pair will send to.
+//! Neither RDMA nor the handshake is encrypted or authenticated. A client names the address that the
+//! server's queue pair will send to, and is told the server's error if it gets no connection.
 
 use std::net::ToSocketAddrs;
 use std::time::Duration;
@@ -72,7 +77,8 @@ use crate::verbs::qp::{QueuePair, Retries};
 pub struct Listener(connect::Listener);
 
 /// A client's request, to [`establish`](Self::establish) or [`reject`](Self::reject). Dropping it
-/// rejects it; if this thread has just failed to create a queue pair, the client is told that error.
+/// rejects it. If this thread has failed to create a queue or to register memory since the request
+/// came, as when `?` drops it, the client is told that error.
 ///
 /// `establish` waits for one more answer from the client, for up to the listener's
 /// [timeout](Listener::set_timeout). A server that must not wait on any one client calls it on the

@@ -21,6 +21,8 @@
 //! A device with a loopback address sends only to loopback addresses. Within one process, the same
 //! name opens the same device.
 //!
+//! An async test runs on a fabric with `Fabric::block_on`, which needs the feature `test-util`.
+//!
 //! # Testing what happens when the peer dies
 //!
 //! ```
@@ -52,6 +54,9 @@
 //! assert_eq!(completion.outcome().unwrap_err().cause(), Cause::RetriesExceeded);
 //! # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
 //! ```
+
+#[cfg(feature = "test-util")]
+mod paused;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -115,7 +120,7 @@ settings!(Faults {
 ///
 /// One thread runs all its devices, unless it is [paused](Self::pause). They go on working after
 /// the fabric is dropped, for as long as they are open. See the [module](self)'s example.
-pub struct Fabric(pub(crate) rdma_sim::Fabric);
+pub struct Fabric(rdma_sim::Fabric);
 
 /// A device on a [`Fabric`], and the faults that can befall it.
 ///

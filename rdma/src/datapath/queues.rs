@@ -25,6 +25,7 @@ use crate::ring::fifo;
 use crate::types::cause::Cause;
 use crate::types::error::Result;
 use crate::types::ids::QueuePairId;
+use crate::types::trace::event;
 use crate::types::util::lock;
 use crate::work::request::local::Scope;
 
@@ -247,6 +248,14 @@ impl Queues {
                 )
             }))
         });
+        if let Err(errno) = &destroyed {
+            event!(
+                error,
+                "leaked a queue pair and its buffers",
+                id = pair.id.0,
+                cause = errno
+            );
+        }
         if destroyed.is_ok() {
             pair.context.queue_pairs.remove(pair.id.0);
             self.release_attachments(|_| true);

@@ -19,6 +19,7 @@ use crate::ring::indexed::{self, Slots};
 use crate::types::cause::Cause;
 use crate::types::error::Result;
 use crate::types::ids::QueuePairId;
+use crate::types::trace::event;
 use crate::types::util::lock;
 use crate::work::completion::Completion;
 use crate::work::request::local::Scope;
@@ -111,7 +112,16 @@ impl SharedQueue {
 
 impl Drop for SharedQueue {
     fn drop(&mut self) {
-        if self.destroy().is_err() {
+        if let Err(errno) = self.destroy() {
+            // A forked child leaks nothing of its own, and must take no lock.
+            if self.domain.context().driver.in_owner_process() {
+                event!(
+                    error,
+                    "leaked a shared receive queue's buffers",
+                    id = self.id,
+                    cause = errno
+                );
+            }
             // The device may still write them. The buffers stay in their slots, and leak too.
             std::mem::forget(self.prefixes.take());
             std::mem::forget(std::mem::take(&mut *lock(&self.attachments.list)));

@@ -12,6 +12,7 @@ use super::events::Backlog;
 use super::observer::{CompletionQueueEvents, QueuePairEvents};
 use super::{DeviceAttributes, DeviceInfo, Observer};
 use crate::types::error::{Error, Result};
+use crate::types::last_failure;
 use crate::types::util::lock;
 
 pub(crate) struct Context {
@@ -104,7 +105,7 @@ impl Context {
             ProviderError::Pinning { bytes, .. } => self.driver.limit_passed_by(bytes),
             _ => None,
         };
-        Error::provider(operation, error, passed)
+        last_failure::recorded(Error::provider(operation, error, passed))
     }
 
     /// Refuses a resource that was made on another device, or on another opening of this one.

@@ -106,7 +106,12 @@ impl Keys {
             drop(retired);
             let (object, rdma_sys::Keys { lkey, rkey }) = registered.map_err(|errno| {
                 let passed = domain.context().driver.limit_passed_by(what.length);
-                Error::pinning(REGISTER, errno, what.length, passed)
+                crate::types::last_failure::recorded(Error::pinning(
+                    REGISTER,
+                    errno,
+                    what.length,
+                    passed,
+                ))
             })?;
             object.keep(domain.domain().object.clone());
             keys.0.push(Key {
@@ -182,6 +187,12 @@ impl Keys {
             self.0.pop();
         }
         Ok(())
+    }
+
+    /// Whether this is a forked child of the process that registered them.
+    pub fn are_inherited(&self) -> bool {
+        let mut drivers = self.0.iter().map(|key| &key.domain.context().driver);
+        drivers.any(|driver| !driver.in_owner_process())
     }
 }
 

@@ -10,6 +10,7 @@ use crate::memory::Piece;
 use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Refused, Result};
 use crate::types::rights::{Granted, Rights};
+use crate::types::trace::event;
 
 /// Dropping it withdraws the keys at once; queue pairs that it is attached to keep the buffer.
 pub(super) struct Lease {
@@ -112,7 +113,15 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         // Peers can still reach the bytes, which must not go back to a pool.
-        if self.keys.withdraw().is_err() {
+        if let Err(error) = self.keys.withdraw() {
+            // A forked child leaks nothing of its own, and must take no lock.
+            if !self.keys.are_inherited() {
+                event!(
+                    error,
+                    "leaked a buffer that peers can still reach",
+                    cause = error
+                );
+            }
             std::mem::forget(self.buffer.take());
         }
     }

@@ -45,7 +45,8 @@ use crate::verbs::qp::{QueuePair, Retries};
 pub struct Listener(connect::Listener);
 
 /// A client's request, to [`establish`](Self::establish) or [`reject`](Self::reject). Dropping it
-/// rejects it; if this task has just failed to create a queue pair, the client is told that error.
+/// rejects it. If this thread has failed to create a queue or to register memory since the request
+/// came, as when `?` drops it, the client is told that error.
 ///
 /// `establish` waits for one more answer from the client, so await it in the connection's own task.
 #[derive(Debug)]

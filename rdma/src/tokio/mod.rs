@@ -74,8 +74,6 @@ mod driver;
 mod hub;
 mod in_flight;
 mod message;
-#[cfg(feature = "test-util")]
-mod paused;
 mod reactor;
 mod readiness;
 mod route;

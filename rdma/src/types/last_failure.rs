@@ -18,6 +18,11 @@ pub(crate) fn record(error: &Error) {
     let _ = LAST.try_with(|last| last.set(Some((Instant::now(), error.to_string()))));
 }
 
+pub(crate) fn recorded(error: Error) -> Error {
+    record(&error);
+    error
+}
+
 /// Its message, if it happened after `start`. Each failure is given once.
 pub(crate) fn take_since(start: Instant) -> Option<String> {
     let (time, message) = LAST.try_with(Cell::take).ok()??;

@@ -261,7 +261,7 @@ fn a_client_that_is_killed_during_the_handshake_leaves_its_server_to_time_out() 
 }
 
 #[test]
-fn set_up_and_refusals_are_traced() {
+fn set_up_refusals_and_leaks_are_traced() {
     let log = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
     let lines = Lines(log.clone());
@@ -286,9 +286,15 @@ fn set_up_and_refusals_are_traced() {
             .establish(&stack.reactor, stack.queue_pair(), b"")
             .await
             .unwrap_err();
+        let (qp, pd) = (stack.queue_pair(), device.protection_domain().unwrap());
+        node.fail_next_command(libc::EBUSY);
+        drop(qp);
+        node.fail_next_command(libc::EBUSY);
+        drop(pd);
         node.address().to_string()
     });
     let log = String::from_utf8(log.lock().unwrap().clone()).unwrap();
+    assert_says(&log, &["leaked a queue pair", "would not destroy"]);
     for words in [
         ["heard a request", "DEBUG"],
         ["established a connection", "sim:hns"],

@@ -46,7 +46,11 @@ fn server(options: &Options) -> Result<()> {
 }
 
 fn client(options: &Options) -> Result<()> {
-    let outgoing = cm::connect_timeout(options.socket_address(), options.timeout)?;
+    let mut route = cm::Options::builder().timeout(options.timeout).build();
+    if let Some(source) = options.source {
+        route = route.with_source(source);
+    }
+    let outgoing = cm::connect_with(options.socket_address(), &route)?;
 
     let resources = Resources::open(outgoing.device_name())?;
     let mut qp = outgoing.init(resources.queue_pair()?)?;

@@ -2,7 +2,7 @@
 
 use clap::{ArgGroup, CommandFactory, Parser, error::ErrorKind};
 use rdma_examples::parse;
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 const SMALLEST_SIZE: u64 = 23;
 const LARGEST_SIZE: u64 = 65535;
@@ -26,6 +26,9 @@ pub struct Options {
     /// The address or name of the server's RDMA interface [default for a server: 0.0.0.0]
     #[arg(short, long)]
     address: Option<String>,
+    /// The address that the client sends from [default: the route's]
+    #[arg(short = 'I', long, conflicts_with = "server")]
+    pub source: Option<IpAddr>,
     /// The server's port
     #[arg(short, long, default_value = "7174", value_parser = parse::number::<u16, 0, 65535>)]
     port: u16,
@@ -48,8 +51,6 @@ pub struct Options {
     #[arg(long, action = clap::ArgAction::Version)]
     version: (),
 
-    #[arg(short = 'I', hide = true)]
-    source: Option<String>,
     #[arg(short = 'P', hide = true)]
     persistent: bool,
     #[arg(short = 'd', hide = true)]
@@ -62,12 +63,6 @@ impl Options {
     pub fn from_arguments() -> Self {
         let options = Self::parse();
         let unsupported = [
-            (
-                options.source.is_some(),
-                'I',
-                "a source address",
-                "the route chooses it",
-            ),
             (
                 options.persistent,
                 'P',

@@ -26,8 +26,8 @@ const TARGETS: [Target; 4] = [
     },
     Target {
         name: "exchange",
-        check: parsers::frame,
-        samples: parsers::frames,
+        check: parsers::handshake,
+        samples: parsers::handshakes,
     },
     Target {
         name: "endpoints",

@@ -3,6 +3,7 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
+use rdma::cm::trailer::{self, Introduction};
 use rdma::mtu::{Mtu1024, PathMtu};
 use rdma::net::frame::{Decoded, Frame, Greeting, Terms};
 use rdma::rights::{LocalOnly, ReadWriteAtomic};
@@ -32,7 +33,23 @@ pub fn packets() -> Vec<Vec<u8>> {
         .collect()
 }
 
-pub fn frame(bytes: &[u8]) {
+/// A frame of the TCP handshake, and rdma_cm's private data.
+pub fn handshake(bytes: &[u8]) {
+    frame(bytes);
+    private_data(bytes);
+}
+
+fn private_data(bytes: &[u8]) {
+    let mut read = trailer::decode(bytes.to_vec());
+    assert_eq!(read.data.len(), bytes.len());
+    if read.terms.is_some() {
+        let hidden = read.data.split_off(bytes.len() - trailer::BYTES);
+        assert_eq!(hidden, [0; trailer::BYTES]);
+    }
+    assert_eq!(trailer::encode(&read, bytes.len()).unwrap(), bytes);
+}
+
+fn frame(bytes: &[u8]) {
     match Frame::decode(bytes) {
         Ok(Decoded::Needs(more)) => assert!((1..2048).contains(&more)),
         // Bytes that are not UTF-8 can grow into a reason that is too long to send on.
@@ -42,7 +59,7 @@ pub fn frame(bytes: &[u8]) {
     }
 }
 
-pub fn frames() -> Vec<Vec<u8>> {
+pub fn handshakes() -> Vec<Vec<u8>> {
     let greeting = Greeting {
         endpoint: endpoint().to_bytes(),
         terms: Some(Terms([9; 20])),
@@ -54,7 +71,17 @@ pub fn frames() -> Vec<Vec<u8>> {
         Frame::Ready,
         Frame::Reject("full".into()),
     ];
-    frames.iter().map(|frame| frame.encode().unwrap()).collect()
+    let introduction = Introduction {
+        data: b"data".to_vec(),
+        terms: Some(Terms([9; 20])),
+    };
+    let private_data = [56, 196].map(|room| trailer::encode(&introduction, room));
+    frames
+        .iter()
+        .map(Frame::encode)
+        .chain(private_data)
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn read_as<T: FromStr + Display + Debug + PartialEq>(

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
 
-use crate::sim::Fabric;
+use super::Fabric;
 use crate::types::util::lock;
 
 struct Driver {
