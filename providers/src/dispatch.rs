@@ -13,6 +13,7 @@ pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Uverbs, Error> 
         DriverKind::Mlx4 => crate::mlx4::open,
         DriverKind::Hns => crate::hns::open,
         DriverKind::Rxe => crate::rxe::open,
+        DriverKind::Efa => return Err(Error::Unsupported("there is no provider for efa".into())),
         DriverKind::Other(name) => {
             return Err(Error::Unsupported(format!(
                 "there is no provider for {name}"

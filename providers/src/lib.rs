@@ -24,6 +24,8 @@ pub mod mlx4;
 
 pub mod hns;
 
+pub mod efa;
+
 pub mod rxe;
 
 pub use driver::{Driver, Error};

@@ -12,6 +12,7 @@ pub enum DriverKind {
     Mlx4,
     Mlx5,
     Hns,
+    Efa,
     Rxe,
     /// A driver with no provider, by name.
     Other(String),
@@ -24,6 +25,7 @@ impl DriverKind {
             Self::Mlx4 => driver_id::MLX4,
             Self::Mlx5 => driver_id::MLX5,
             Self::Hns => driver_id::HNS,
+            Self::Efa => driver_id::EFA,
             Self::Rxe => driver_id::RXE,
             Self::Other(_) => driver_id::UNKNOWN,
         }
@@ -36,6 +38,7 @@ impl fmt::Display for DriverKind {
             Self::Mlx4 => "mlx4",
             Self::Mlx5 => "mlx5",
             Self::Hns => "hns",
+            Self::Efa => "efa",
             Self::Rxe => "rxe",
             Self::Other(name) => name,
         })

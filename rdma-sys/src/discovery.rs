@@ -74,6 +74,7 @@ fn driver(sysfs: &Path) -> Result<DriverKind, Errno> {
         "mlx4_core" => DriverKind::Mlx4,
         "mlx5_core" | "mlx5_core.sf" => DriverKind::Mlx5,
         "hns3" => DriverKind::Hns,
+        "efa" => DriverKind::Efa,
         other => DriverKind::Other(other.to_owned()),
     })
 }

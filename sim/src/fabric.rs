@@ -313,6 +313,7 @@ impl Node {
         let changed = self.network.with(|world| {
             match &world.devices[self.index] {
                 nic if nic.unplugged => Err("it has been unplugged"),
+                nic if nic.port.link == Link::Efa => Err("an EFA port's address is fixed"),
                 nic if nic.port.link == Link::InfiniBand => {
                     Err("an InfiniBand port's address is fixed")
                 }

@@ -10,4 +10,6 @@ pub(crate) const FAMILIES: &[Family] = &[
     crate::mlx4::FAMILY,
 
     crate::hns::FAMILY,
+
+    crate::efa::FAMILY,
 ];

@@ -17,6 +17,7 @@
 
 mod cm;
 mod connectx;
+mod efa;
 mod engine;
 mod error;
 mod fabric;

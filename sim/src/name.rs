@@ -5,10 +5,12 @@ use crate::engine::{Nic, Port, Reach, Roce};
 use crate::families::FAMILIES;
 use crate::frontend::{FrontEnd, Link, Options};
 use crate::memory::{Account, Bus};
+use crate::wire::srd::MAX_MESSAGE_BYTES;
 use rdma_sys::abi::mtu;
 use std::net::{IpAddr, Ipv4Addr};
 
-/// What RoCE adds to a payload, as the kernel counts it when it derives a port's MTU.
+/// What RoCE adds to a payload, as the kernel counts it when it derives a port's MTU. Our
+/// packets for EFA add no more.
 const ROCE_OVERHEAD: u32 = 96;
 
 /// What follows `sim:`.
@@ -48,7 +50,8 @@ pub(crate) struct Blueprint {
     pub identity: Vec<String>,
     pub link: Link,
     pub address: Option<IpAddr>,
-    mtu: u8,
+    /// The most bytes that a packet carries, before that is rounded down to an MTU.
+    payload: u32,
     roce: Roce,
     requires_grh: bool,
     prefix: u8,
@@ -85,34 +88,39 @@ impl Blueprint {
             ("ib", Link::InfiniBand),
             ("infiniband", Link::InfiniBand),
         ];
-        let link = options.choice("link", &links)?.unwrap_or(Link::Ethernet);
-        let overhead = if link == Link::Ethernet {
-            ROCE_OVERHEAD
-        } else {
-            0
+        let link = match family.link {
+            Some(link) => link,
+            None => options.choice("link", &links)?.unwrap_or(Link::Ethernet),
+        };
+        let overhead = match link {
+            Link::InfiniBand => 0,
+            Link::Ethernet | Link::Efa => ROCE_OVERHEAD,
         };
         let expected = format!("the link's MTU in bytes, at least {}", 256 + overhead);
-        let mtu = options.with("mtu", &expected, |text| {
+        let payload = options.with("mtu", &expected, |text| {
             let payload = u32::try_from(size(text)?).ok()?.checked_sub(overhead)?;
-            (mtu::MTU_256..=mtu::MTU_4096).rfind(|code| 128 << code <= payload)
+            (payload >= 256).then_some(payload.min(MAX_MESSAGE_BYTES))
         })?;
         let expected = match link {
-            Link::Ethernet => "one host's IPv4 or IPv6 address",
+            Link::Ethernet | Link::Efa => "one host's IPv4 or IPv6 address",
             Link::InfiniBand => "an IP address whose last 16 bits, the LID, are from 1 to 49151",
         };
         let address = options.with("address", expected, |text| {
             let address = text.parse::<IpAddr>().ok()?.to_canonical();
             let has_lid = Port::UNICAST_LIDS.contains(&Port::lid_at(address));
-            (Port::is_unicast(address) && (link == Link::Ethernet || has_lid)).then_some(address)
+            (Port::is_unicast(address) && (link != Link::InfiniBand || has_lid)).then_some(address)
         })?;
         let versions = [("both", Roce::Both), ("v1", Roce::V1), ("v2", Roce::V2)];
-        let roce = options.choice("roce", &versions)?;
-        let requires_grh = options.choice("grh", &[("optional", false), ("required", true)])?;
-        let prefix = options.with("prefix", "a prefix length from 0 to 128", |text| {
-            text.parse().ok().filter(|bits| *bits <= 128)
-        })?;
+        let (mut roce, mut requires_grh, mut prefix) = (None, None, None);
+        if link != Link::Efa {
+            roce = options.choice("roce", &versions)?;
+            requires_grh = options.choice("grh", &[("optional", false), ("required", true)])?;
+            prefix = options.with("prefix", "a prefix length from 0 to 128", |text| {
+                text.parse().ok().filter(|bits| *bits <= 128)
+            })?;
+        }
         let misplaced = match link {
-            Link::Ethernet => requires_grh.map(|_| ("ethernet", "ib with grh")),
+            Link::Ethernet | Link::Efa => requires_grh.map(|_| ("ethernet", "ib with grh")),
             Link::InfiniBand => (roce.is_some() || prefix.is_some())
                 .then_some(("ib", "ethernet with roce or prefix")),
         };
@@ -129,13 +137,12 @@ impl Blueprint {
         )?;
         let front = (family.build)(&mut options, link)?;
         options.finish()?;
-        let mtu = mtu.unwrap_or(mtu::MTU_4096);
         Ok(Self {
             name,
             identity,
             link,
             address,
-            mtu,
+            payload: payload.unwrap_or(MAX_MESSAGE_BYTES),
             roce: roce.unwrap_or(Roce::Both),
             requires_grh: requires_grh.unwrap_or(false),
             prefix: prefix.unwrap_or(0),
@@ -154,7 +161,10 @@ impl Blueprint {
             link: self.link,
             reach,
             up: true,
-            mtu: self.mtu,
+            mtu: (mtu::MTU_256..=mtu::MTU_4096)
+                .rfind(|code| 128 << code <= self.payload)
+                .unwrap_or(mtu::MTU_256),
+            max_datagram: self.payload,
             home,
             roce: self.roce,
             requires_grh: self.requires_grh,

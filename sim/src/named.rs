@@ -72,7 +72,7 @@ fn bind(blueprint: &Blueprint, random: &mut fastrand::Rng) -> Result<Socket, Err
     loop {
         let address = blueprint.address.unwrap_or_else(|| match blueprint.link {
             Link::InfiniBand => address_of_lid(random.u16(Port::UNICAST_LIDS)),
-            Link::Ethernet => {
+            Link::Ethernet | Link::Efa => {
                 Ipv4Addr::new(127, random.u8(100..255), random.u8(..), random.u8(1..255)).into()
             }
         });

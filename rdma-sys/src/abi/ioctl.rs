@@ -27,7 +27,9 @@ layouts! {
 
 constants! {
     attribute_flag: u16 = "UVERBS_ATTR_F_" { MANDATORY = 1, VALID_OUTPUT = 2 }
-    driver_id: u32 = "RDMA_DRIVER_" { UNKNOWN = 0, MLX5 = 1, MLX4 = 2, HNS = 12, RXE = 14 }
+    driver_id: u32 = "RDMA_DRIVER_" {
+        UNKNOWN = 0, MLX5 = 1, MLX4 = 2, HNS = 12, RXE = 14, EFA = 17,
+    }
     object: u16 = "UVERBS_OBJECT_" {
         DEVICE = 0, PD = 1, COMP_CHANNEL = 2, CQ = 3, QP = 4, SRQ = 5, AH = 6, MR = 7,
         ASYNC_EVENT = 16,

@@ -16,6 +16,7 @@ mod shared_queue;
 mod values;
 
 pub mod cm;
+pub mod efa;
 pub mod hns;
 pub mod mlx4;
 pub mod mlx5;

@@ -46,7 +46,7 @@ bitflags::bitflags! {
 }
 
 constants! {
-    qp_type: u8 = "IB_UVERBS_QPT_" { RC = 2, UC = 3, UD = 4 }
+    qp_type: u8 = "IB_UVERBS_QPT_" { RC = 2, UC = 3, UD = 4, DRIVER = 0xff }
     qp_state: u8 = "IBV_QPS_" { RESET = 0, INIT = 1, RTR = 2, RTS = 3, SQD = 4, SQE = 5, ERR = 6 }
     srq_attr_mask: u32 = "IBV_SRQ_" { MAX_WR = 1, LIMIT = 2 }
     cq_flag: u32 = "IB_UVERBS_CQ_FLAGS_" { TIMESTAMP_COMPLETION = 1, IGNORE_OVERRUN = 2 }

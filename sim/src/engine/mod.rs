@@ -10,6 +10,7 @@
 //! | `responder` | checks arriving requests and carries them out |
 //! | `replies` | answers them, and again if they are repeated |
 //! | `receiver` | fills and completes receive WQEs |
+//! | `srd` | does all of that on EFA, whose packets are not RoCE's |
 //! | `turn` | writes completions, raises events and flushes |
 
 mod completer;
@@ -26,6 +27,7 @@ mod replies;
 mod requester;
 mod responder;
 mod schedule;
+mod srd;
 mod turn;
 
 pub(crate) use events::{Channel, EventQueue, Source};

@@ -3,8 +3,8 @@
 use super::counters::Counters;
 use super::numbers::Numbers;
 use super::schedule::{Outbox, Schedule};
-use super::{OpenFile, Port, QueuePair, Source, Time, Turn};
-use crate::frontend::{FrontEnd, Model, NumberMap, QpState};
+use super::{OpenFile, Port, QueuePair, Source, Time, Turn, srd};
+use crate::frontend::{FrontEnd, Link, Model, NumberMap, QpState};
 use crate::memory::Bus;
 use crate::wire::{Envelope, MASK_24, Packet};
 use rdma_sys::Errno;
@@ -51,6 +51,7 @@ pub(crate) struct Nic {
     pub busy_rounds: u64,
     /// What the next command fails with.
     pub next_failure: Option<Errno>,
+    pub(super) srd: srd::Device,
     schedule: Schedule,
     /// Reused in every round.
     candidates: Vec<u32>,
@@ -66,7 +67,10 @@ impl Nic {
     ) -> Self {
         /// Clear of the small keys that end a scatter list, and of the key of all ones.
         const REGIONS: std::ops::Range<u32> = 0x100..MASK_24;
+        /// EFA's keys have 24 bits.
+        const EFA_REGIONS: std::ops::Range<u32> = REGIONS.start..1 << 16;
         let model = front.model();
+        let regions = model.srd.map_or(REGIONS, |_| EFA_REGIONS);
         let (limits, qps) = (&model.limits, model.qp_numbers.clone());
         let numbers = Numbering {
             pds: Numbers::below(limits.max_pd),
@@ -74,10 +78,15 @@ impl Nic {
             qps: Numbers::within(qps.clone(), random.u32(qps), limits.max_qp),
             srqs: Numbers::below(limits.max_srq),
             ahs: Numbers::below(limits.max_ah),
-            regions: Numbers::within(REGIONS, random.u32(REGIONS), limits.max_mr),
+            regions: Numbers::within(regions.clone(), random.u32(regions), limits.max_mr),
             key_byte: random.u8(..),
         };
+        let srd = match model.srd {
+            Some(srd) => srd::Device::new(srd.reorders, random.u64(..)),
+            None => srd::Device::new(false, 0),
+        };
         Self {
+            srd,
             front,
             model,
             port,
@@ -104,6 +113,11 @@ impl Nic {
     }
 
     pub fn remove_qp(&mut self, number: u32) -> Option<Box<QueuePair>> {
+        // EFA flushes what a queue pair has outstanding when it is destroyed.
+        if self.port.link == Link::Efa && self.qps.get(&number)?.state != QpState::Reset {
+            self.qps.get_mut(&number)?.state = QpState::Error;
+            while self.turn(number, |turn| turn.run()) {}
+        }
         let mut qp = self.qps.remove(&number)?;
         self.schedule.all.remove(&number);
         self.late_events.retain(|(_, other, _)| *other != number);
@@ -151,7 +165,7 @@ impl Nic {
     }
 
     /// Lets a queue pair act, and says whether it did anything.
-    fn turn(&mut self, number: u32, act: impl FnOnce(&mut Turn<'_>)) -> bool {
+    pub(super) fn turn(&mut self, number: u32, act: impl FnOnce(&mut Turn<'_>)) -> bool {
         let Some(qp) = self.qps.get_mut(&number) else {
             return false;
         };
@@ -167,6 +181,7 @@ impl Nic {
             outbox,
             counters: &mut self.counters,
             late_events: &mut self.late_events,
+            srd: &mut self.srd,
             now: self.now,
             worked: false,
         };
@@ -183,13 +198,18 @@ impl Nic {
     /// Takes a packet from the network.
     pub fn receive(&mut self, envelope: &Envelope, bytes: &[u8], now: Time) {
         self.now = now;
-        if let Some(packet) = Packet::parse(bytes).ok().filter(|_| self.port.up) {
-            self.counters.packets_received += 1;
-            let number = packet.header.qp;
-            self.turn(number, |turn| turn.receive(envelope, &packet, bytes.len()));
-            if self.schedule.addressed.last() != Some(&number) {
-                self.schedule.addressed.push(number);
-            }
+        let addressed = match self.port.link {
+            _ if !self.port.up => None,
+            Link::Efa => self.receive_srd(envelope.source, bytes),
+            _ => Packet::parse(bytes).ok().map(|packet| {
+                let number = packet.header.qp;
+                self.turn(number, |turn| turn.receive(envelope, &packet, bytes.len()));
+                number
+            }),
+        };
+        self.counters.packets_received += u64::from(addressed.is_some());
+        if addressed != self.schedule.addressed.last().copied() {
+            self.schedule.addressed.extend(addressed);
         }
     }
 
@@ -203,6 +223,7 @@ impl Nic {
                 if turn.is_reliable() && turn.qp.state != QpState::Error {
                     turn.reply();
                 }
+                turn.complete_arrivals();
             });
             self.attend_to(number);
         }

@@ -1,7 +1,8 @@
 //! A device's one port: its addresses, and how an address vector becomes a route.
 //!
 //! Every packet travels between IP addresses. On InfiniBand a LID is an address's last 16 bits,
-//! and the subnet is all addresses that share the rest. A packet's `global` mark stands for a global
+//! and the subnet is all addresses that share the rest. On EFA a GID ends with an address's last 32.
+//! A packet's `global` mark stands for a global
 //! route header in place of an IP header: on Ethernet, that is RoCE v1.
 
 use crate::frontend::{Address, Link, Mac};
@@ -36,6 +37,8 @@ pub(crate) struct Port {
     pub up: bool,
     /// The active MTU, as a code from 1 to 5.
     pub mtu: u8,
+    /// On EFA, the longest SEND. It is one packet, and may be longer than the active MTU.
+    pub max_datagram: u32,
     /// The address that the port began with, which gives it its GUID and LID.
     pub home: IpAddr,
     pub roce: Roce,
@@ -64,7 +67,7 @@ impl Port {
     pub fn lid(&self, address: IpAddr) -> u16 {
         match self.link {
             Link::InfiniBand => Self::lid_at(address),
-            Link::Ethernet => 0,
+            Link::Ethernet | Link::Efa => 0,
         }
     }
 
@@ -83,7 +86,9 @@ impl Port {
     pub fn gid(&self, address: IpAddr) -> [u8; 16] {
         const LINK_LOCAL: u128 = 0xfe80 << 112;
         match self.link {
-            Link::InfiniBand => (LINK_LOCAL | u128::from(Self::guid_at(address))).to_be_bytes(),
+            Link::InfiniBand | Link::Efa => {
+                (LINK_LOCAL | u128::from(Self::guid_at(address))).to_be_bytes()
+            }
             Link::Ethernet => gid_of(address),
         }
     }
@@ -107,7 +112,7 @@ impl Port {
     /// Whether packets along an address vector have a global route header.
     pub fn sends_grh(&self, address: &Address) -> bool {
         match self.link {
-            Link::InfiniBand => address.global,
+            Link::InfiniBand | Link::Efa => address.global,
             Link::Ethernet => self.is_roce_v1(address.source_gid_index.into()),
         }
     }
@@ -115,7 +120,7 @@ impl Port {
     /// Whether it takes a packet with a global route header, or one without.
     pub fn takes(&self, has_grh: bool) -> bool {
         match self.link {
-            Link::InfiniBand => has_grh || !self.requires_grh,
+            Link::InfiniBand | Link::Efa => has_grh || !self.requires_grh,
             Link::Ethernet => self.roce != if has_grh { Roce::V2 } else { Roce::V1 },
         }
     }
@@ -147,6 +152,14 @@ impl Port {
         };
         let (source, destination) = match self.link {
             Link::Ethernet => (source()?, ip_of(address.gid)),
+            Link::Efa => {
+                let mut neighbour = gid_of(self.home);
+                neighbour[12..].copy_from_slice(&address.gid[12..]);
+                if self.gid(ip_of(neighbour)) != address.gid {
+                    return Err(Errno::EINVAL);
+                }
+                (self.home, ip_of(neighbour))
+            }
             Link::InfiniBand => {
                 let mut neighbour = gid_of(self.home);
                 neighbour[14..].copy_from_slice(&address.lid.to_be_bytes());

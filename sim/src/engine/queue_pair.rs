@@ -3,6 +3,7 @@
 use super::Time;
 use super::requester::Requester;
 use super::responder::Responder;
+use super::srd;
 use crate::frontend::{Address, QpInit, QpState};
 use crate::wire::Envelope;
 use rdma_sys::abi::Access;
@@ -37,6 +38,7 @@ pub(crate) struct QueuePair {
     pub async_events: u32,
     pub(super) requester: Requester,
     pub(super) responder: Responder,
+    pub(super) srd: srd::Queues,
     pub(super) last_wqe_reported: bool,
     /// Whether it is in the schedule's list of those with work, or of those held back.
     pub(super) ready: bool,
@@ -56,6 +58,7 @@ impl QueuePair {
             async_events: 0,
             requester: Requester::default(),
             responder: Responder::default(),
+            srd: srd::Queues::default(),
             last_wqe_reported: false,
             ready: false,
             held_back: false,
@@ -68,6 +71,7 @@ impl QueuePair {
         self.settings = Settings::default();
         self.requester = Requester::default();
         self.responder = Responder::default();
+        self.srd = srd::Queues::default();
         self.last_wqe_reported = false;
     }
 
@@ -89,6 +93,6 @@ impl QueuePair {
 
     /// Whether sends that have started are still unfinished.
     pub fn is_sending(&self) -> bool {
-        !self.requester.requests.is_empty()
+        !self.requester.requests.is_empty() || self.srd.is_sending()
     }
 }

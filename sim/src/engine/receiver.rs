@@ -116,7 +116,7 @@ impl Turn<'_> {
         inline: Option<&[u8]>,
     ) {
         let packet_type = match self.port.link {
-            Link::InfiniBand => PacketType::InfiniBand,
+            Link::InfiniBand | Link::Efa => PacketType::InfiniBand,
             Link::Ethernet if header.global => PacketType::RoceV1,
             Link::Ethernet if envelope.source.is_ipv4() => PacketType::RoceV2Ipv4,
             Link::Ethernet => PacketType::RoceV2Ipv6,
@@ -126,6 +126,7 @@ impl Turn<'_> {
                 Transport::Ud => header.source_qp,
                 _ => self.qp.settings.destination_qp,
             },
+            gid: self.port.gid(envelope.source),
             lid: self.port.lid(envelope.source),
             service_level: header.service_level,
             global: header.global || self.port.link == Link::Ethernet,

@@ -4,8 +4,8 @@ use super::counters::Counters;
 use super::port::mtu_bytes;
 use super::regions::Domain;
 use super::schedule::Outbox;
-use super::{OpenFile, Port, QueuePair, Source, Time};
-use crate::frontend::{Completion, Model, Outcome, QpState, Queue, Status, Transport};
+use super::{OpenFile, Port, QueuePair, Source, Time, srd};
+use crate::frontend::{Completion, Link, Model, Outcome, QpState, Queue, Status, Transport};
 use crate::wire::{Envelope, Header, Kind, Packet};
 use rdma_sys::abi::event;
 use std::collections::VecDeque;
@@ -19,6 +19,7 @@ pub(super) struct Turn<'a> {
     pub outbox: &'a mut Outbox,
     pub counters: &'a mut Counters,
     pub late_events: &'a mut VecDeque<(Time, u32, u32)>,
+    pub srd: &'a mut srd::Device,
     pub now: Time,
     /// Whether anything was sent, completed or consumed.
     pub worked: bool,
@@ -27,8 +28,13 @@ pub(super) struct Turn<'a> {
 impl Turn<'_> {
     /// Does a bounded share of whatever the queue pair has to do.
     pub fn run(&mut self) {
+        let is_efa = self.port.link == Link::Efa;
+        if is_efa {
+            self.run_srd();
+        }
         match self.qp.state {
             QpState::Reset | QpState::Init => {}
+            QpState::Rtr | QpState::Rts | QpState::Sqd if is_efa => {}
             QpState::Rtr => self.reply(),
             QpState::Rts | QpState::Sqd => {
                 self.reply();
@@ -69,7 +75,7 @@ impl Turn<'_> {
     /// The most payload that one packet carries.
     pub fn mtu(&self) -> u32 {
         mtu_bytes(match self.qp.init.transport {
-            Transport::Ud => self.port.mtu,
+            Transport::Ud | Transport::Srd => self.port.mtu,
             _ => self.qp.settings.path_mtu,
         })
     }
@@ -136,7 +142,11 @@ impl Turn<'_> {
         }
     }
 
+    /// EFA's kernel driver reports no events.
     pub fn raise(&mut self, event_type: u32) {
+        if self.port.link == Link::Efa {
+            return;
+        }
         match self.model.quirks.event_delay {
             Some(delay) => {
                 (self.late_events).push_back((self.now + delay, self.qp.init.number, event_type))

@@ -25,9 +25,9 @@ mod work;
 
 pub(crate) use crate::memory::{DevicePage, Pinned, Register};
 pub(crate) use call::{Attributes, Call};
-pub(crate) use model::{Limits, Link, Model, Quirks};
+pub(crate) use model::{Limits, Link, Model, Quirks, SrdModel};
 pub(crate) use objects::{
-    Address, Caps, CqInit, Mac, QpChange, QpInit, QpState, SrqInit, Transport,
+    Address, AhInit, Caps, CqInit, Mac, QpChange, QpInit, QpState, SrqInit, Transport,
 };
 pub(crate) use options::Options;
 pub(crate) use rdma_sys::{Errno, page_size};
@@ -45,6 +45,8 @@ pub(crate) struct Family {
     pub name: &'static str,
     /// The full names of the variants that the test suite covers, the plain one first.
     pub variants: &'static [&'static str],
+    /// Its link layer, if no option chooses one.
+    pub link: Option<Link>,
     /// Makes a device. It asks [`Options`] for every option it knows, whatever the others' values.
     pub build: Build,
 }
@@ -99,6 +101,11 @@ pub(crate) trait Context: Send {
     /// On a move to [`QpState::Reset`] the rings start again from index 0.
     fn modify_qp(&mut self, qp: u32, change: &QpChange, call: &mut Call<'_>) -> Result<(), Errno>;
 
+    /// The driver's check of the attributes that `QUERY_QP` asks for.
+    fn query_qp(&mut self, mask: u32) -> Result<(), Errno> {
+        Ok(())
+    }
+
     /// Forgets a queue pair.
     fn destroy_qp(&mut self, qp: u32);
 
@@ -108,9 +115,16 @@ pub(crate) trait Context: Send {
     /// Forgets a shared receive queue.
     fn destroy_srq(&mut self, srq: u32);
 
-    /// The driver's half of `CREATE_AH`. On RoCE, `mac` is the resolved destination. A driver
-    /// without the command refuses it here.
-    fn create_ah(&mut self, address: &Address, mac: Mac, call: &mut Call<'_>) -> Result<(), Errno>;
+    /// The driver's half of `CREATE_AH`. A driver without the command refuses it here.
+    fn create_ah(&mut self, init: &AhInit, call: &mut Call<'_>) -> Result<(), Errno>;
+
+    /// Forgets an address handle.
+    fn destroy_ah(&mut self, ah: u32) {}
+
+    /// Whether a protection domain has an address handle for a GID. Only SRD asks.
+    fn has_address(&self, pd: u32, gid: [u8; 16]) -> bool {
+        false
+    }
 
     // The chip.
 

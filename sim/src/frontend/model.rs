@@ -1,5 +1,6 @@
 //! A device's identity and limits.
 
+use rdma_sys::abi::Access;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,6 +11,17 @@ pub(crate) enum Link {
     Ethernet,
     /// InfiniBand, addressed by LID.
     InfiniBand,
+    /// AWS's own network, addressed by GID.
+    Efa,
+}
+
+/// What sets an EFA device apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SrdModel {
+    /// Whether it shuffles what it may, even on a faultless network.
+    pub reorders: bool,
+    /// All that a region may allow.
+    pub access: Access,
 }
 
 /// What a device says about itself. Every device has one port, number 1.
@@ -27,12 +39,14 @@ pub(crate) struct Model {
     pub firmware_version: u64,
     /// Whether dma-buf regions can be registered.
     pub dma_buf: bool,
-    /// The numbers that queue pairs may get: at least `max_qp` of them, from 2 and below 2^24.
+    /// The numbers that queue pairs may get: at least `max_qp` of them, below 2^24.
     /// The first is drawn at random, and a destroyed queue pair's is the next to be used.
     pub qp_numbers: Range<u32>,
     /// A local key whose segments are skipped when scattering (mlx5's dump-fill key).
     pub null_key: Option<u32>,
     pub quirks: Quirks,
+    /// Set exactly if the link is [`Link::Efa`].
+    pub srd: Option<SrdModel>,
     pub limits: Limits,
 }
 

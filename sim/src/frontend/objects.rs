@@ -9,6 +9,7 @@ pub(crate) enum Transport {
     Rc,
     Uc,
     Ud,
+    Srd,
 }
 
 /// A queue pair's state, with the kernel's codes.
@@ -25,7 +26,7 @@ pub(crate) enum QpState {
 
 /// Where packets go: from `MODIFY_QP`, `CREATE_AH` or a UD WQE's address vector.
 ///
-/// Packets are routed by `gid` on RoCE and by `lid` on InfiniBand.
+/// Packets are routed by `gid` on RoCE and EFA, and by `lid` on InfiniBand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Address {
     pub gid: [u8; 16],
@@ -37,6 +38,16 @@ pub(crate) struct Address {
     pub traffic_class: u8,
     pub hop_limit: u8,
     pub flow_label: u32,
+}
+
+/// An address handle to create.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AhInit {
+    pub number: u32,
+    pub pd: u32,
+    pub address: Address,
+    /// On RoCE, the resolved destination.
+    pub mac: Mac,
 }
 
 /// A completion queue to create.

@@ -9,7 +9,7 @@ impl Status {
     pub fn syndrome(self) -> u8 {
         match self {
             Self::LocalLength | Self::DatagramTooLong => syndrome::LOCAL_LENGTH,
-            Self::LocalQpOperation => syndrome::LOCAL_OPERATION,
+            Self::LocalQpOperation | Self::Efa(_) => syndrome::LOCAL_OPERATION,
             Self::LocalProtection => syndrome::LOCAL_PROTECTION,
             Self::Flushed => syndrome::FLUSHED,
             Self::BadResponse => syndrome::BAD_RESPONSE,

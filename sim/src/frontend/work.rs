@@ -82,7 +82,7 @@ pub(crate) struct SendWork {
     pub cookie: u64,
     pub operation: Operation,
     pub payload: Payload,
-    /// Required on UD.
+    /// Required on UD and SRD.
     pub datagram: Option<Datagram>,
     pub signalled: bool,
     pub solicited: bool,
@@ -129,6 +129,8 @@ pub(crate) enum Status {
     RemoteOperation,
     RetryExceeded,
     RnrRetryExceeded,
+    /// One of the codes of an EFA CQE.
+    Efa(u8),
 }
 
 /// How a packet travelled.
@@ -144,6 +146,7 @@ pub(crate) enum PacketType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sender {
     pub qp: u32,
+    pub gid: [u8; 16],
     /// 0 on RoCE.
     pub lid: u16,
     pub service_level: u8,

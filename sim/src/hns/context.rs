@@ -10,7 +10,7 @@ use super::registers::Registers;
 use super::wqe::Neighbours;
 use super::{Chip, Linux, require};
 use crate::frontend::{
-    Address, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, Mac, NumberMap,
+    AhInit, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, NumberMap,
     Outcome, Overflow, QpChange, QpInit, QpState, Queue, ReceiveWork, SendWork, SrqInit, Status,
     Transport,
 };
@@ -179,7 +179,8 @@ impl Context for Hns {
         self.srqs.remove(&srq);
     }
 
-    fn create_ah(&mut self, address: &Address, mac: Mac, call: &mut Call<'_>) -> Result<(), Errno> {
+    fn create_ah(&mut self, init: &AhInit, call: &mut Call<'_>) -> Result<(), Errno> {
+        let AhInit { address, mac, .. } = *init;
         if self.chip.is_hip08 {
             return Err(Errno::EOPNOTSUPP);
         }

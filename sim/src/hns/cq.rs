@@ -172,7 +172,7 @@ fn status_code(status: Status) -> u32 {
     match status {
         Status::LocalLength => status::LOCAL_LENGTH,
         Status::DatagramTooLong => status::GENERAL,
-        Status::LocalQpOperation => status::LOCAL_QP_OPERATION,
+        Status::LocalQpOperation | Status::Efa(_) => status::LOCAL_QP_OPERATION,
         Status::LocalProtection => status::LOCAL_PROTECTION,
         Status::Flushed => status::FLUSHED,
         Status::BadResponse => status::BAD_RESPONSE,

@@ -24,6 +24,7 @@ pub(crate) const FAMILY: Family = Family {
         "sim:hns,linux=6.1,direct-wqe=off",
         "sim:hns,direct-wqe=off,cq-record=off,srq-record=off,inline-receive=both",
     ],
+    link: None,
     build,
 };
 
@@ -198,6 +199,7 @@ impl FrontEnd for Chip {
                 lacks_copy_on_fork: self.linux == Linux::Backport,
                 ..Quirks::default()
             },
+            srd: None,
             limits: Limits {
                 max_qp_wr: MAX_WQES,
                 max_sge: MAX_SEGMENTS,

@@ -34,7 +34,7 @@ impl Qp {
         let is_supported = match init.transport {
             Transport::Rc => true,
             Transport::Ud => !chip.is_hip08,
-            Transport::Uc => false,
+            Transport::Uc | Transport::Srd => false,
         };
         if !is_supported || init.flags != 0 {
             return Err(Errno::EOPNOTSUPP);

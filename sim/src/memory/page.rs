@@ -1,4 +1,5 @@
-//! Doorbell pages: shared memory that stands in for a device's registers.
+//! Doorbell pages: shared memory that stands in for a device's registers, or for a ring that
+//! the kernel allocates.
 #![allow(unsafe_code)]
 
 use rdma_sys::{Errno, Mapping, Pages, dma};
@@ -6,6 +7,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, FromRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
+use zerocopy::{FromBytes, IntoBytes};
 
 /// Zeroed device memory that the user can map, such as a UAR. Clones share it.
 #[derive(Clone)]
@@ -48,6 +50,33 @@ impl DevicePage {
         word.to_ne_bytes()
     }
 
+    pub fn len(&self) -> usize {
+        self.0.pages.len()
+    }
+
+    /// Reads a value, such as a WQE.
+    pub fn get<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
+        let mut value = T::new_zeroed();
+        let (from, to) = (self.range(offset, size_of::<T>()), value.as_mut_bytes());
+        // SAFETY: both ranges have that length.
+        unsafe { dma::copy(to.as_mut_ptr(), from, to.len()) };
+        value
+    }
+
+    /// Writes after all that was written before. Four aligned bytes are written at once.
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        let to = self.range(offset, bytes.len());
+        fence(Ordering::Release);
+        // SAFETY: both ranges have that length.
+        unsafe { dma::copy(to, bytes.as_ptr(), bytes.len()) };
+    }
+
+    /// The start of a range, which is checked to lie in the mapping.
+    fn range(&self, offset: usize, length: usize) -> *mut u8 {
+        assert!(offset <= self.len() && length <= self.len() - offset);
+        self.0.pages.as_ptr().as_ptr().wrapping_add(offset)
+    }
+
     /// Watches the eight bytes at an aligned offset.
     pub fn register(&self, offset: usize) -> Register {
         Register {
@@ -78,6 +107,10 @@ impl Register {
             unsafe { dma::store_u64(self.page.0.pages.as_ptr().as_ptr().add(self.offset), 0) };
             self.last = [0; 8];
         }
+    }
+
+    pub fn load(&self) -> [u8; 8] {
+        self.page.load(self.offset)
     }
 
     /// The register's bytes, if they differ from those at the last call.

@@ -13,9 +13,8 @@ use super::{
     respond,
 };
 use crate::frontend::{
-    Address, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, Mac, NumberMap,
-    Overflow, Pinned, QpChange, QpInit, QpState, ReceiveWork, Register, SendWork, SrqInit,
-    page_size,
+    AhInit, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, NumberMap, Overflow,
+    Pinned, QpChange, QpInit, QpState, ReceiveWork, Register, SendWork, SrqInit, page_size,
 };
 
 /// The only create flag that user space may give.
@@ -189,7 +188,7 @@ impl Context for Mlx4Context {
         self.shared_queues.remove(&srq);
     }
 
-    fn create_ah(&mut self, _: &Address, _: Mac, _: &mut Call<'_>) -> Result<(), Errno> {
+    fn create_ah(&mut self, _: &AhInit, _: &mut Call<'_>) -> Result<(), Errno> {
         Err(Errno::EOPNOTSUPP)
     }
 

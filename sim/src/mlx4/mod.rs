@@ -32,6 +32,7 @@ pub(crate) const FAMILY: Family = Family {
         "sim:mlx4,cqe-size=128,blueflame=off",
         "sim:mlx4,cqe-size=256,link=ib",
     ],
+    link: None,
     build,
 };
 
@@ -102,6 +103,7 @@ impl FrontEnd for Mlx4 {
                 datagrams_are_roce_v1: true,
                 ..Quirks::default()
             },
+            srd: None,
             limits: Limits {
                 max_qp: QUEUE_PAIRS - FIRST_QUEUE_PAIR,
                 max_qp_wr: MAX_RECEIVES,

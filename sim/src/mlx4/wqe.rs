@@ -71,7 +71,7 @@ impl Decoder {
         }
         let datagram = match self.transport {
             Transport::Ud => Some(self.datagram(&reader.take()?, opcode)?),
-            Transport::Rc | Transport::Uc => None,
+            _ => None,
         };
         let operation = reader.operation(opcode, header.immediate.get())?;
         let payload = payload(reader)?;
@@ -99,7 +99,7 @@ impl Decoder {
         let mac = Port::mac_at(ip_of(segment.gid));
         let (level_shift, is_addressed) = match self.link {
             Link::InfiniBand => (vector::LEVEL_SHIFT, true),
-            Link::Ethernet => (vector::PRIORITY_SHIFT, global && segment.mac == mac),
+            _ => (vector::PRIORITY_SHIFT, global && segment.mac == mac),
         };
         let is_ours = port == PORT && port_domain & DOMAIN_MASK == self.domain;
         (is_ours && (is_addressed || opcode == opcode::NOP)).then_some(Datagram {

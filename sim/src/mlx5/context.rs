@@ -16,7 +16,7 @@ use super::{
     is_cleared, require,
 };
 use crate::frontend::{
-    Address, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, Link, Mac, NumberMap,
+    AhInit, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, Link, NumberMap,
     Overflow, QpChange, QpInit, QpState, Queue, ReceiveWork, SendWork, SrqInit,
 };
 
@@ -186,7 +186,8 @@ impl Context for Opened {
         self.srqs.remove(&srq);
     }
 
-    fn create_ah(&mut self, address: &Address, mac: Mac, call: &mut Call<'_>) -> Result<(), Errno> {
+    fn create_ah(&mut self, init: &AhInit, call: &mut Call<'_>) -> Result<(), Errno> {
+        let AhInit { address, mac, .. } = *init;
         const RESPONSE_BYTES: usize = offset_of!(mlx5::CreateAhResp, reserved);
         require(self.device.offers_create_ah, Errno::EOPNOTSUPP)?;
         if self.device.link == Link::Ethernet {

@@ -36,6 +36,7 @@ pub(crate) const FAMILY: Family = Family {
         "sim:mlx5,write-combining=off,scatter=off,mtu=1500",
         "sim:mlx5,link=ib,cqe-version=0,uar=static,write-combining=off",
     ],
+    link: None,
     build,
 };
 
@@ -110,6 +111,7 @@ impl FrontEnd for Card {
                 bounces_dma: self.device.is_confidential,
                 ..Quirks::default()
             },
+            srd: None,
             limits: Limits {
                 max_qp: MAX_QUEUE_PAIRS,
                 max_qp_wr: MAX_RING,

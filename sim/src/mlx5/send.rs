@@ -82,7 +82,7 @@ fn destination(encoded: &Vector, link: Link) -> Option<Datagram> {
     let (route, level) = (encoded.route.get(), encoded.rate_and_level & 0xf);
     let (lid, service_level, global) = match link {
         Link::InfiniBand => (encoded.lid.get(), level, route & vector::GLOBAL != 0),
-        Link::Ethernet => (0, level >> 1, true),
+        _ => (0, level >> 1, true),
     };
     let address = Address {
         gid: encoded.gid,

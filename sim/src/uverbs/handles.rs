@@ -59,7 +59,10 @@ impl Nic {
         let (numbers, mut reported) = (&mut self.numbers, Reported::default());
         match object {
             Handle::Pd(number) => numbers.pds.free(number),
-            Handle::Ah { number, .. } => numbers.ahs.free(number),
+            Handle::Ah { number, .. } => {
+                file.context.destroy_ah(number);
+                numbers.ahs.free(number);
+            }
             Handle::Mr(key) => {
                 file.regions.remove(&key);
                 numbers.regions.free(key >> u8::BITS);

@@ -2,7 +2,7 @@
 
 use super::Command;
 use crate::engine::{Handle, Port, Region};
-use crate::frontend::{Address, Attributes, Link, Pinned, page_size};
+use crate::frontend::{Address, AhInit, Attributes, Link, Pinned, page_size};
 use crate::system;
 use crate::wire::Envelope;
 use rdma_sys::Errno;
@@ -92,6 +92,9 @@ impl Command<'_, '_> {
         access: Access,
         memory: Pinned,
     ) -> Result<(u32, u32), Errno> {
+        if (self.nic.model.srd).is_some_and(|srd| !srd.access.contains(access)) {
+            return Err(Errno::EOPNOTSUPP);
+        }
         iova.checked_add(memory.len() as u64 - 1)
             .ok_or(Errno::EINVAL)?;
         let numbers = &mut self.nic.numbers;
@@ -135,7 +138,17 @@ impl Command<'_, '_> {
             .unwrap_or_default();
         let (number, ()) = self.numbered(
             |numbers| &mut numbers.ahs,
-            |_, context, call| context.create_ah(&address, mac, call),
+            |number, context, call| {
+                context.create_ah(
+                    &AhInit {
+                        number,
+                        pd,
+                        address,
+                        mac,
+                    },
+                    call,
+                )
+            },
         )?;
         let ah_handle = self.install(Handle::Ah { number, pd })?;
         Ok(abi::CreateAhResp { ah_handle })

@@ -30,12 +30,20 @@ struct DeviceFile {
 
 /// What a device would show in sysfs.
 pub(crate) fn describe(name: &str, nic: &Nic) -> DeviceInfo {
+    const UNSPECIFIED_NODE: u8 = 7;
     let model = &nic.model;
-    let kinds = [DriverKind::Mlx4, DriverKind::Mlx5, DriverKind::Hns];
+    let kinds = [
+        DriverKind::Mlx4,
+        DriverKind::Mlx5,
+        DriverKind::Hns,
+        DriverKind::Efa,
+    ];
     let driver = kinds.into_iter().find(|kind| kind.id() == model.driver_id);
     let driver = driver.unwrap_or_else(|| DriverKind::Other(name.to_owned()));
     let version = model.firmware_version;
+    let plain = DeviceInfo::new(name, driver, model.abi_version);
     DeviceInfo {
+        node_type: model.srd.map_or(plain.node_type, |_| UNSPECIFIED_NODE),
         node_guid: Port::guid_at(nic.port.home),
         firmware: Some(format!(
             "{}.{}.{}",
@@ -47,7 +55,7 @@ pub(crate) fn describe(name: &str, nic: &Nic) -> DeviceInfo {
             vendor: model.pci_vendor,
             device: model.pci_device,
         }),
-        ..DeviceInfo::new(name, driver, model.abi_version)
+        ..plain
     }
 }
 

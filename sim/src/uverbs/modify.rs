@@ -163,6 +163,7 @@ impl Command<'_, '_> {
         if qp.state == QpState::Error && qp.init.srq.is_some() {
             self.nic.finish_flush(number);
         }
+        self.file()?.context.query_qp(request.attr_mask)?;
         let qp = &self.nic.qps[&number];
         let (settings, address, caps) = (&qp.settings, &qp.settings.address, &qp.init.caps);
         let port_num = if qp.state == QpState::Reset {

@@ -39,6 +39,13 @@ impl Command<'_, '_> {
         self.file()?;
         let (model, guid) = (&self.nic.model, Port::guid_at(self.nic.port.home));
         let limits = &model.limits;
+        let (device_cap_flags, atomic_cap) = match model.srd {
+            Some(_) => (0, abi::atomic_cap::NONE),
+            None => (
+                PORT_ACTIVE_EVENT | SYS_IMAGE_GUID | RC_RNR_NAK_GEN,
+                abi::atomic_cap::HCA,
+            ),
+        };
         Ok(abi::QueryDeviceResp {
             fw_ver: model.firmware_version,
             node_guid: Be64::new(guid),
@@ -50,7 +57,7 @@ impl Command<'_, '_> {
             hw_ver: model.hardware_version,
             max_qp: limits.max_qp,
             max_qp_wr: limits.max_qp_wr,
-            device_cap_flags: PORT_ACTIVE_EVENT | SYS_IMAGE_GUID | RC_RNR_NAK_GEN,
+            device_cap_flags,
             max_sge: limits.max_sge,
             max_sge_rd: limits.max_sge_rd,
             max_cq: limits.max_cq,
@@ -60,7 +67,7 @@ impl Command<'_, '_> {
             max_qp_rd_atom: limits.max_qp_rd_atom.into(),
             max_res_rd_atom: limits.max_qp.saturating_mul(limits.max_qp_rd_atom.into()),
             max_qp_init_rd_atom: limits.max_qp_init_rd_atom.into(),
-            atomic_cap: abi::atomic_cap::HCA,
+            atomic_cap,
             max_ah: limits.max_ah,
             max_srq: limits.max_srq,
             max_srq_wr: limits.max_srq_wr,
@@ -131,6 +138,7 @@ impl Command<'_, '_> {
                 (link_layer::INFINIBAND, 0, port_flag::GRH_REQUIRED)
             }
             Link::InfiniBand => (link_layer::INFINIBAND, 0, 0),
+            Link::Efa => (link_layer::UNSPECIFIED, 0, 0),
             Link::Ethernet => (
                 link_layer::ETHERNET,
                 port_cap::IP_BASED_GIDS,
@@ -139,7 +147,11 @@ impl Command<'_, '_> {
         };
         Ok(abi::QueryPortResp {
             port_cap_flags,
-            max_msg_sz: limits.max_message_size,
+            max_msg_sz: match port.link {
+                Link::Efa => port.max_datagram,
+                _ => limits.max_message_size,
+            },
+            lmc: (port.link == Link::Efa).into(),
             gid_tbl_len: limits.gid_table_length,
             pkey_tbl_len: 1,
             lid: port.lid(port.home),
@@ -165,7 +177,7 @@ impl Command<'_, '_> {
             gid_index: index as u32,
             port_num: Port::NUMBER.into(),
             gid_type: match port.link {
-                Link::InfiniBand => gid_type::IB,
+                Link::InfiniBand | Link::Efa => gid_type::IB,
                 Link::Ethernet if port.is_roce_v1(index) => gid_type::ROCE_V1,
                 Link::Ethernet => gid_type::ROCE_V2,
             },

@@ -127,6 +127,7 @@ impl Command<'_, '_> {
                 qp_type::RC => Transport::Rc,
                 qp_type::UC => Transport::Uc,
                 qp_type::UD => Transport::Ud,
+                qp_type::DRIVER if self.nic.model.srd.is_some() => Transport::Srd,
                 _ => return Err(Errno::EOPNOTSUPP),
             },
             send_cq: self.number(request.send_cq_handle, Handle::Cq)?,
@@ -179,6 +180,9 @@ impl Command<'_, '_> {
             max_sge,
             ..
         } = request;
+        if self.nic.model.limits.max_srq == 0 {
+            return Err(Errno::EOPNOTSUPP);
+        }
         let pd = self.number(request.pd_handle, Handle::Pd)?;
         let (number, (max_wr, max_sge)) = self.numbered(
             |numbers| &mut numbers.srqs,

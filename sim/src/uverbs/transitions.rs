@@ -1,7 +1,7 @@
 //! Which state changes exist, and which attributes each needs and allows.
 
 use crate::frontend::QpState::{self, Error, Init, Reset, Rtr, Rts, Sqd, Sqe};
-use crate::frontend::Transport::{self, Rc, Uc, Ud};
+use crate::frontend::Transport::{self, Rc, Srd, Uc, Ud};
 use rdma_sys::abi::QpAttrMask as Mask;
 
 /// Whether the kernel's `ib_modify_qp_is_ok` accepts a change.
@@ -17,7 +17,7 @@ fn attributes(transport: Transport, from: QpState, to: QpState) -> Option<(Mask,
     let by_transport = |rc, uc, ud| match transport {
         Rc => rc,
         Uc => uc,
-        Ud => ud,
+        Ud | Srd => ud,
     };
     let rc_only = |mask| by_transport(mask, none, none);
     let connected = |mask| by_transport(mask, mask, none);
@@ -37,6 +37,7 @@ fn attributes(transport: Transport, from: QpState, to: QpState) -> Option<(Mask,
                 | rc_only(responder),
             Mask::PKEY_INDEX | rights | connected(Mask::ALT_PATH),
         ),
+        (Rtr, Rts) if transport == Srd => (Mask::SQ_PSN, running | Mask::RNR_RETRY),
         (Rtr, Rts) => (Mask::SQ_PSN | rc_only(retries), running),
         (Rts | Sqd, Rts) => (none, running),
         (Rts, Sqd) => (none, Mask::EN_SQD_ASYNC_NOTIFY),

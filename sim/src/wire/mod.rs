@@ -3,11 +3,15 @@
 mod icrc;
 mod ip;
 mod packet;
+pub(crate) mod srd;
 
 pub(crate) use icrc::{ICRC_BYTES, icrc, icrc_matches};
 pub(crate) use ip::{Envelope, Frame, PREFIX_BYTES, ROCE_PORT, gid_of, ip_of};
 pub use packet::Malformed;
-pub(crate) use packet::{Header, Kind, MAX_PACKET_BYTES, Nak, Packet, Syndrome};
+pub(crate) use packet::{Header, Kind, Nak, Packet, Syndrome};
+
+/// EFA's are longer than RoCE's.
+pub(crate) const MAX_PACKET_BYTES: usize = srd::HEADER_BYTES + srd::MAX_MESSAGE_BYTES as usize;
 
 /// Queue pair numbers and sequence numbers have 24 bits.
 pub(crate) const MASK_24: u32 = (1 << 24) - 1;

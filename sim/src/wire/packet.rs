@@ -6,9 +6,7 @@ use smallvec::SmallVec;
 use std::ops::Range;
 
 pub(super) const BTH_BYTES: usize = 12;
-const MAX_HEADER_BYTES: usize = 40;
 const MAX_PAYLOAD_BYTES: usize = 4096;
-pub(crate) const MAX_PACKET_BYTES: usize = MAX_HEADER_BYTES + MAX_PAYLOAD_BYTES;
 
 const OPERATION_MASK: u8 = 0x1f;
 const SERVICES: [(u8, Transport); 3] = [
@@ -286,6 +284,7 @@ impl<'a> Packet<'a> {
             Transport::Rc => true,
             Transport::Uc => matches!(kind, Kind::Send | Kind::Write),
             Transport::Ud => kind == Kind::Send && first && last,
+            Transport::Srd => false,
         };
         if !known {
             return Err(Malformed::Opcode);

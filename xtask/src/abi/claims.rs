@@ -12,6 +12,7 @@ use syn::{
 
 /// The C names of constants, and prefixes of flags, that are declared outside `constants!`.
 const C_NAMES: &[(&str, &str)] = &[
+    ("efa::ABI_VERSION", "EFA_UVERBS_ABI_VERSION"),
     ("ioctl::RDMA_VERBS_IOCTL", "RDMA_VERBS_IOCTL"),
     ("mlx5::ABI_VERSION", "MLX5_IB_UVERBS_ABI_VERSION"),
     ("values::Access", "IB_UVERBS_ACCESS_"),

@@ -9,6 +9,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <rdma/rdma_netlink.h>
 #include <rdma/rdma_user_cm.h>
+#include <rdma/efa-abi.h>
 #include <rdma/hns-abi.h>
 #include <rdma/mlx4-abi.h>
 #include <rdma/mlx5-abi.h>

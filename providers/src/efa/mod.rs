@@ -1,0 +1,3 @@
+//! AWS's Elastic Fabric Adapter.
+
+pub mod layout;
