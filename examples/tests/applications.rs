@@ -90,3 +90,18 @@ fn page_transfer_names_what_does_not_fit() {
     run(&format!("@page_transfer --loopback {DEVICE} -b 65")).failed(&["lower --batch"]);
     run(&format!("@page_transfer --loopback {DEVICE} --pages 4096")).failed(&["ulimit -l"]);
 }
+
+#[test]
+fn page_transfer_counts_its_pages_on_srd() {
+    let efa = "-d sim:efa --timeout 120 -s 20000 --pages 64";
+    let words = ["480 pages of 20000 bytes arrived intact"];
+    run(&format!(
+        "@page_transfer --loopback {efa} -n 30 --fail-every 4"
+    ))
+    .succeeded(&words);
+    let client = format!("@page_transfer {efa} -n 30 --fail-every 7");
+    let [server, client] = pair(&format!("@page_transfer {efa}"), &client);
+    server.succeeded(&[]);
+    client.succeeded(&words);
+    run("@page_transfer --loopback -d sim:efa,generation=1").failed(&["no RDMA WRITE"]);
+}

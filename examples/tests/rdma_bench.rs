@@ -163,3 +163,34 @@ fn flags_that_cannot_be_honoured_are_refused_by_name() {
         run(&format!("@rdma_bench --loopback -d sim:mlx5 {flags}")).failed(&[words]);
     }
 }
+
+#[test]
+fn srd_runs_what_each_generation_of_efa_has() {
+    for (generation, expected) in [
+        (2, "send_bw write_bw read_bw send_lat write_lat read_lat"),
+        (1, "send_bw read_bw send_lat read_lat"),
+        (0, "send_bw send_lat"),
+    ] {
+        let device = format!("-d sim:efa,generation={generation}");
+        let rows = results(&run(&format!(
+            "@rdma_bench --loopback -c SRD {device} -l 3 --json {QUICK}"
+        )));
+        let names: Vec<_> = rows
+            .iter()
+            .map(|row| row["test"].as_str().unwrap())
+            .collect();
+        assert_eq!(names.join(" "), expected);
+    }
+    for (flags, words) in [
+        ("-d sim:efa", "use -c SRD"),
+        ("-d sim:mlx5 -c SRD", "only EFA has SRD"),
+        ("-d sim:efa -c SRD -Q 4", "SRD signals every request"),
+        ("-d sim:efa -c SRD atomic_bw", "SRD no atomics"),
+        (
+            "-d sim:efa,generation=1 -c SRD write_bw",
+            "cannot run write_bw",
+        ),
+    ] {
+        run(&format!("@rdma_bench --loopback {flags}")).failed(&[words]);
+    }
+}

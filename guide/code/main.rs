@@ -17,6 +17,7 @@ mod recovery;
 mod srq;
 mod states;
 mod testing;
+mod unordered;
 
 use clap::{Parser, ValueEnum};
 use std::process::ExitCode;
@@ -52,6 +53,7 @@ enum Chapter {
     OneSidedSolution,
     Datagrams,
     DatagramsSolution,
+    Unordered,
     Srq,
     Recovery,
     Async,
@@ -78,6 +80,7 @@ fn main() -> ExitCode {
         Chapter::OneSidedSolution => one_sided::solution,
         Chapter::Datagrams => datagrams::run,
         Chapter::DatagramsSolution => datagrams::solution,
+        Chapter::Unordered => unordered::run,
         Chapter::Srq => srq::run,
         Chapter::Recovery => recovery::run,
         Chapter::Async => asynchronous::run,

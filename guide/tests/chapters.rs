@@ -12,6 +12,6 @@ fn every_chapter_prints_what_its_page_shows() {
 
 fn the_other_families_print_the_same() {
     for device in ["sim:mlx4", "sim:hns"] {
-        support::check_chapters(device, &["connection-manager", "devices"]);
+        support::check_chapters(device, &["connection-manager", "devices", "unordered"]);
     }
 }

@@ -6,6 +6,12 @@ mod support;
 fn soft_roce_prints_the_same_as_the_software_nic() {
     support::check_chapters(
         "rxe0",
-        &["devices", "testing", "testing-async", "testing-solution"],
+        &[
+            "devices",
+            "testing",
+            "testing-async",
+            "testing-solution",
+            "unordered",
+        ],
     );
 }

@@ -51,6 +51,7 @@ impl QueuePairSpec<'_> {
                 Transport::Rc => qp_type::RC,
                 Transport::Uc => qp_type::UC,
                 Transport::Ud => qp_type::UD,
+                Transport::Srd => qp_type::DRIVER,
             },
             ..Default::default()
         };

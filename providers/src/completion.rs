@@ -82,7 +82,7 @@ pub struct Entry {
     /// Equals [`NewQueuePair::queue`](crate::driver::NewQueuePair::queue).
     pub queue: u32,
     pub side: Side,
-    /// A send's counter, or a shared receive's index. Unused for other receives.
+    /// A send's counter, a shared receive's index or an unordered one's id. Unused for other receives.
     pub counter: u32,
     pub result: Result<Success, Failure>,
 }
@@ -116,7 +116,7 @@ pub struct Success {
     pub is_write: bool,
     /// Where the device left the payload instead of writing it to the request's memory.
     pub scattered: Option<Scattered>,
-    /// Meaningful only for UD receives.
+    /// Meaningful only for UD and SRD receives.
     pub datagram: Datagram,
 }
 
@@ -133,6 +133,7 @@ pub enum Scattered {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Datagram {
     pub queue_pair: u32,
+    /// On EFA, the number of the sender's address handle.
     pub lid: u16,
     /// The real service level (on RoCE the VLAN priority), never a packet type; else 0.
     pub service_level: u8,
@@ -160,9 +161,22 @@ pub enum PacketType {
 /// # Safety
 /// The caller gives a request's memory back to its owner on the strength of a CQE. So a CQE, failed
 /// or not, means that the device has finished with the memory of the request that it names, and
-/// **of every earlier request of the same send queue**, signalled or not. CQEs come in the order
-/// in which the device wrote them, and each comes once.
+/// **of every earlier request of the same send queue**, signalled or not, unless the ring
+/// [is unordered](Self::is_unordered). A queue's CQEs come in the order in which the device wrote
+/// them, and each comes once.
 pub unsafe trait CompletionRing: Send + Sync {
+    /// Whether a CQE covers only the request whose [id](crate::ids) it carries. No receive is then
+    /// [quick](Self::quick), and every queue pair is [`Unordered`](crate::driver::Unordered).
+    #[inline(always)]
+    fn is_unordered(&self) -> bool {
+        false
+    }
+
+    /// The GID in the next CQE, which EFA gives for a sender that has no address handle here.
+    fn sender_gid(&mut self) -> Option<[u8; 16]> {
+        None
+    }
+
     /// The next CQE, if software owns it, after the barrier that makes the rest of it readable.
     fn peek(&mut self) -> Option<Cqe>;
 

@@ -13,7 +13,7 @@ pub fn open(kernel: Arc<dyn Kernel>, info: DeviceInfo) -> Result<Uverbs, Error> 
         DriverKind::Mlx4 => crate::mlx4::open,
         DriverKind::Hns => crate::hns::open,
         DriverKind::Rxe => crate::rxe::open,
-        DriverKind::Efa => return Err(Error::Unsupported("there is no provider for efa".into())),
+        DriverKind::Efa => crate::efa::open,
         DriverKind::Other(name) => {
             return Err(Error::Unsupported(format!(
                 "there is no provider for {name}"
@@ -40,7 +40,7 @@ macro_rules! any_ring {
             Mlx4(crate::mlx4::$ring) = 0,
             Hns(crate::hns::$ring) = 1,
             /// A provider that calls the kernel or a library anyway, so that a virtual call costs
-            /// it little, and keeps its code out of every caller.
+            /// it little, and keeps its code out of every caller. Also EFA, for the second reason.
             Other(Box<dyn $trait>) = 0x7f,
         }
     };
@@ -62,6 +62,23 @@ any_ring!(
     /// Any family's [`CompletionRing`](crate::completion::CompletionRing).
     AnyCompletionRing, CompletionQueue, crate::completion::CompletionRing
 );
+
+impl AnySendRing {
+    /// Only EFA has SRD, so an SRD request needs no dispatch.
+    ///
+    /// # Safety
+    /// It is the ring of an SRD queue pair.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub unsafe fn of_srd(&mut self) -> &mut crate::efa::SendQueue {
+        let Self::Other(boxed) = self else {
+            // SAFETY: EFA's rings are boxed.
+            unsafe { std::hint::unreachable_unchecked() }
+        };
+        // SAFETY: as `Driver::srd` says, the box holds this type.
+        unsafe { &mut *(&raw mut **boxed).cast() }
+    }
+}
 
 /// Evaluates `$body` with `$ring` bound to a `&mut` of the provider's own type, once for each family.
 ///

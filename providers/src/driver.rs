@@ -15,6 +15,8 @@ use rdma_sys::{Errno, Keys, Object};
 
 use crate::completion::CompletionProbe;
 use crate::dispatch::{AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing};
+use crate::efa::Senders;
+use crate::ids::RequestIds;
 use crate::work::AddressVector;
 
 /// Why a provider could not do something.
@@ -69,6 +71,12 @@ pub trait Driver: Send + Sync {
 
     /// A port's counters, for a device that keeps them itself and not in sysfs.
     fn own_counters(&self, _port: u8) -> Option<Vec<(String, u64)>> {
+        None
+    }
+
+    /// `None` if it has no SRD, and then no spec names that transport. Only the [EFA](crate::efa)
+    /// provider may give `Some`.
+    fn srd(&self) -> Option<SrdLimits> {
         None
     }
 
@@ -173,6 +181,21 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
+    Srd,
+}
+
+/// What an EFA device can do, beyond what the generic query says.
+#[derive(Clone, Copy, Debug)]
+pub struct SrdLimits {
+    /// The longest READ, or 0 if it has none.
+    pub max_read: u32,
+    /// The longest WRITE, or 0 if it has none.
+    pub max_write: u32,
+    /// It can send again when the peer has no receive posted.
+    pub retries_rnr: bool,
+    /// The generic limits are the lesser of the send queue's and these.
+    pub max_recv_depth: u32,
+    pub max_recv_segments: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -279,6 +302,14 @@ pub trait InlineReceives: Send + Sync {
     fn payload(&self, number: u32) -> (NonNull<u8>, u32);
 }
 
+/// What goes with a queue pair whose completion rings are
+/// [unordered](crate::completion::CompletionRing::is_unordered).
+pub struct Unordered {
+    /// The send queue's, then the receive queue's.
+    pub ids: [RequestIds; 2],
+    pub senders: Arc<Senders>,
+}
+
 pub struct NewQueuePair {
     pub object: Object,
     pub number: u32,
@@ -289,6 +320,7 @@ pub struct NewQueuePair {
     /// `None` with a shared receive queue.
     pub recv: Option<AnyRecvRing>,
     pub inline_receives: Option<Box<dyn InlineReceives>>,
+    pub unordered: Option<Unordered>,
     pub capabilities: Capabilities,
 }
 

@@ -1,4 +1,4 @@
-//! Ring drivers for mlx4, mlx5, hns and rxe.
+//! Ring drivers for mlx4, mlx5, hns, EFA and rxe.
 //!
 //! This package is internal to `typed-rdma` and keeps no stable API; depend on that instead.
 //!
@@ -11,6 +11,7 @@ pub mod connectx;
 
 pub mod dispatch;
 pub mod driver;
+pub mod ids;
 pub mod memory;
 
 pub mod work;

@@ -10,7 +10,7 @@ use rdma_sys::{CopyOnFork, Errno, EventFile, Kernel, Keys, Object, Verbs};
 
 use crate::driver::{
     Channel, CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue,
-    QueuePairSpec, RegionSpec, Route, SharedSpec,
+    QueuePairSpec, RegionSpec, Route, SharedSpec, SrdLimits,
 };
 use crate::work::AddressVector;
 use crate::{Driver, Error};
@@ -18,6 +18,15 @@ use crate::{Driver, Error};
 /// The commands to which a family adds data of its own. Each is [`Driver`]'s of the same name.
 pub(crate) trait Family: Send + Sync {
     fn verbs(&self) -> &Arc<Verbs>;
+
+    fn srd(&self) -> Option<SrdLimits> {
+        None
+    }
+
+    /// Those that the kernel driver lets a query ask for.
+    fn queue_pair_attributes(&self) -> QpAttrMask {
+        QpAttrMask::all()
+    }
 
     fn create_domain(&self) -> Result<Domain, Error>;
 
@@ -103,6 +112,10 @@ impl Driver for Uverbs {
 
     fn own_counters(&self, port: u8) -> Option<Vec<(String, u64)>> {
         self.kernel.own_counters(port)
+    }
+
+    fn srd(&self) -> Option<SrdLimits> {
+        self.family.srd()
     }
 
     fn query_port(&self, port: u8) -> Result<abi::QueryPortRespEx, Errno> {
@@ -194,6 +207,6 @@ impl Driver for Uverbs {
         queue_pair: &Object,
         mask: QpAttrMask,
     ) -> Result<abi::QueryQpResp, Errno> {
-        self.verbs().query_qp(queue_pair, mask)
+        (self.verbs()).query_qp(queue_pair, mask & self.family.queue_pair_attributes())
     }
 }

@@ -86,8 +86,20 @@ pub enum Operation<'a> {
         at: Remote,
         addend: u64,
     },
+    Srd {
+        to: Destination<'a>,
+        action: SrdAction,
+    },
     /// Only yields a completion: a NOP where the device has one, else a WRITE of no bytes.
     Nothing,
+}
+
+/// What an SRD request does. A WRITE or a READ has one segment at most, and no inline data.
+#[derive(Clone, Copy, Debug)]
+pub enum SrdAction {
+    Send { immediate: Option<u32> },
+    Write { to: Remote, immediate: Option<u32> },
+    Read { from: Remote },
 }
 
 /// A send-queue request, without its payload.
@@ -167,11 +179,12 @@ pub unsafe trait SendRing: Send + Sync {
     fn connected(&mut self, _service_level: u8) {}
 }
 
-/// A queue pair's own receive queue. It completes in order.
+/// A queue pair's own receive queue.
 ///
 /// # Safety
 /// The device writes no memory for a receive but its segments, and completes receives in the order
-/// in which they were written.
+/// in which they were written. On an [`Unordered`](crate::driver::Unordered) queue pair, a CQE carries
+/// its receive's id instead.
 pub unsafe trait RecvRing: Send + Sync {
     /// Writes the next WQE, without letting the device see it.
     ///

@@ -1,7 +1,7 @@
 //! Safe, fast RDMA, with no libibverbs and no card needed.
 //!
 //! A queue pair's transport, state and MTU are in its type, and a posted buffer belongs to its
-//! queue until its completion gives it back. The drivers for mlx4, mlx5, hns and Soft-RoCE are
+//! queue until its completion gives it back. The drivers for mlx4, mlx5, hns, EFA and Soft-RoCE are
 //! built in, and so is a [software NIC](sim) that needs neither a card nor root.
 //!
 //! ```
@@ -47,7 +47,7 @@
 //! | let peers reach memory | [`Exposed`], [`SharedBuffer`], [`RemoteSlice`] |
 //! | connect by socket address | [`net`]; [`cm`] for peers that use rdma_cm; `tokio`, with that feature |
 //! | connect by hand | [`QueuePair`], [`state`], [`transport`], [`mtu`], [`Endpoint`] |
-//! | post | [`SendRequest`], [`WriteRequest`], [`ReadRequest`], [`AtomicRequest`], [`Batch`] |
+//! | post | [`SendRequest`], [`WriteRequest`], [`ReadRequest`], [`AtomicRequest`], [`SrdRequest`], [`Batch`] |
 //! | learn what happened | [`CompletionQueue`], [`Completion`], [`Event`] |
 //!
 //! Searching these pages for a libibverbs name, such as `ibv_post_send`, finds its counterpart.
@@ -119,5 +119,5 @@ pub use work::completion::{
 pub use work::destination::{AddressHandle, Destination};
 pub use work::request::{
     AtomicRequest, DatagramRequest, OwnedSink, PostError, PostErrorKind, ReadRequest, Registered,
-    Request, SendRequest, Sink, Source, WriteRequest,
+    Request, SendRequest, Sink, Source, SrdRead, SrdRequest, SrdSend, SrdWrite, WriteRequest,
 };

@@ -1,7 +1,8 @@
 //! The software NIC: a device that needs neither a card nor root.
 //!
 //! It stands where the kernel and the card would, so the same driver code runs on it as on
-//! hardware. It is used only when asked for by name: `sim:mlx5`, `sim:mlx4` or `sim:hns`.
+//! hardware. It is used only when asked for by name: `sim:mlx5`, `sim:mlx4`, `sim:hns` or
+//! `sim:efa`.
 //!
 //! | Made with | Reaches | For |
 //! |---|---|---|
@@ -70,7 +71,8 @@ use crate::device::Device;
 use crate::types::error::{Error, Result};
 use crate::types::settings::settings;
 
-/// The names of the software devices that together cover every kind of ring and doorbell.
+/// The names of the software devices that together cover every kind of ring and doorbell. All have
+/// RC, so `sim:efa` is not among them.
 ///
 /// Later releases may add to them.
 pub fn variants() -> impl Iterator<Item = &'static str> {

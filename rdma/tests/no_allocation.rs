@@ -90,3 +90,28 @@ fn steady_posting_and_polling_allocate_nothing() {
         assert_eq!(ALLOCATIONS.get(), before, "{name}");
     }
 }
+
+#[test]
+fn nor_do_they_on_srd() {
+    let fabric = sim::Fabric::new(1);
+    let mut host = Host::new(fabric.add("sim:efa").unwrap().open().unwrap());
+    let ((mut client, to), (mut server, _)) = introduce(&host, &host, 8);
+    let pool = host.pd.pool(8, 64).unwrap();
+    let memory = host.buffer(64).expose(rights::ReadWrite).unwrap();
+    let take = || pool.take().unwrap();
+    let mut round = || {
+        server.post_recv_batch([(take(), 0), (take(), 0)]).unwrap();
+        client.post(SrdRequest::send(b"message", &to)).unwrap();
+        client
+            .post(SrdRequest::write(take(), memory.remote(), &to).immediate(1))
+            .unwrap();
+        client
+            .post(SrdRequest::read(take(), memory.remote(), &to))
+            .unwrap();
+        (0..5).for_each(|_| drop(host.success(0)));
+    };
+    round();
+    let before = ALLOCATIONS.get();
+    (0..100).for_each(|_| round());
+    assert_eq!(ALLOCATIONS.get(), before);
+}

@@ -93,7 +93,7 @@ fn check_inline(asked: u32, limit: u32) -> Result<(), Error> {
 pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, Error> {
     match spec.transport {
         Transport::Rc => {}
-        Transport::Ud => context.require_datagrams()?,
+        Transport::Ud | Transport::Srd => context.require_datagrams()?,
         Transport::Uc => {
             return Err(Error::Unsupported(
                 "hns devices have no UC transport (use RC)".to_owned(),
@@ -206,6 +206,7 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
             },
             flushes_on_request: true,
         },
+        unordered: None,
         inline_receives: (recv.as_ref().filter(|_| is_rc))
             .map(|recv| Box::new(recv.wqes.clone()) as _),
         recv: recv.map(AnyRecvRing::Hns),

@@ -91,6 +91,7 @@ pub(super) unsafe fn connected(
         Operation::FetchAdd { at, addend } => {
             (opcode::FETCH_ADD, None, Some(at), Some((addend, 0)))
         }
+        Operation::Srd { .. } => unreachable!("only EFA has SRD"),
         // The chip has no NOP, and a responder checks no key for a WRITE of no bytes.
         Operation::Nothing => (
             opcode::WRITE,

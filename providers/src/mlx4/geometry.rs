@@ -93,7 +93,7 @@ pub fn offsets(send: Shape, receive: Shape) -> (usize, usize) {
 fn payload_room(transport: Transport, stride: usize) -> usize {
     let destination = match transport {
         Transport::Rc | Transport::Uc => size_of::<RemoteAddress>(),
-        Transport::Ud => size_of::<DatagramSegment>(),
+        Transport::Ud | Transport::Srd => size_of::<DatagramSegment>(),
     };
     stride.min(MAX_WQE_BYTES) - size_of::<Control>() - destination
 }

@@ -68,5 +68,6 @@ pub fn create(driver: &Mlx4, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, E
         },
         recv,
         inline_receives: None,
+        unordered: None,
     })
 }

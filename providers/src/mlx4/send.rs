@@ -100,6 +100,7 @@ impl SendQueue {
                     (opcode::NOP, None, put(wqe, start, segment))
                 }
                 Operation::Nothing => (opcode::NOP, None, start),
+                Operation::Srd { .. } => unreachable!("only EFA has SRD"),
             }
         }
     }

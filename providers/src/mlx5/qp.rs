@@ -106,12 +106,13 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
             scatter: spec.scatter.min(match spec.transport {
                 Transport::Rc => Scatter::ReceivesAndReads,
                 Transport::Uc => Scatter::Receives,
-                Transport::Ud => Scatter::Off,
+                Transport::Ud | Transport::Srd => Scatter::Off,
             }),
             flushes_on_request: false,
         },
         recv: (recv.count > 0).then(receives).map(AnyRecvRing::Mlx5),
         inline_receives: None,
+        unordered: None,
     })
 }
 
@@ -125,7 +126,7 @@ impl SendSize {
     fn new(device: &mlx5::AllocUcontextResp, spec: &QueuePairSpec<'_>) -> Result<Self, Error> {
         let header = match spec.transport {
             Transport::Rc | Transport::Uc => header::RDMA,
-            Transport::Ud => header::DATAGRAM,
+            Transport::Ud | Transport::Srd => header::DATAGRAM,
         };
         let max_units = MAX_UNITS.min(usize::from(device.max_sq_desc_sz) / UNIT);
         let payload_units = |units: usize| units.min(max_units).saturating_sub(header);

@@ -200,6 +200,7 @@ unsafe fn write_header(wqe: *mut u8, operation: Operation<'_>) -> (u8, u32, usiz
                 (FETCH_ADD, 0, header::ATOMIC)
             }
             Operation::Nothing => (NOP, 0, header::SEND),
+            Operation::Srd { .. } => unreachable!("only EFA has SRD"),
         }
     }
 }

@@ -141,6 +141,7 @@ impl Family for Rxe {
             },
             recv: recv.map(|queue| AnyRecvRing::Other(Box::new(queue))),
             inline_receives: None,
+            unordered: None,
             object,
         })
     }

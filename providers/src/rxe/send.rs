@@ -150,6 +150,7 @@ fn describe(operation: Operation<'_>) -> SendWqe {
             atomic(ATOMIC_CMP_AND_SWP, at, expected, new)
         }
         Operation::FetchAdd { at, addend } => atomic(ATOMIC_FETCH_AND_ADD, at, addend, 0),
+        Operation::Srd { .. } => unreachable!("only EFA has SRD"),
         // The responder checks no key for a WRITE of no bytes.
         Operation::Nothing => rdma(RDMA_WRITE, None, Remote { address: 0, key: 0 }),
     }

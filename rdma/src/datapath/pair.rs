@@ -11,6 +11,7 @@ use rdma_providers::driver::InlineReceives;
 use rdma_sys::abi::{ModifyQp, QpAttrMask};
 use rdma_sys::{Errno, Object};
 
+use super::poll::Reordering;
 use super::prefixes::Prefixes;
 use super::scatter::Targets;
 use super::slot::Finished;
@@ -32,6 +33,8 @@ pub(crate) struct PairState {
     /// Present on UD with its own receive queue.
     pub(super) prefixes: Option<Arc<Prefixes>>,
     pub(super) inline_receives: Option<Box<dyn InlineReceives>>,
+    /// Present on EFA.
+    pub(super) reordering: Option<Box<Reordering>>,
     pub(super) targets: [Targets; 2],
     pub(super) attachments: std::sync::Mutex<Vec<Attachment>>,
     /// Present with a shared receive queue.

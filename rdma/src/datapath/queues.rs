@@ -13,7 +13,7 @@ use super::completion_queue::CompletionState;
 use super::drain::DROP_PATIENCE;
 use super::notices::{Backlog, Membership, Room};
 use super::pair::PairState;
-use super::poll::{QueueEnd, Requests};
+use super::poll::{QueueEnd, Reordering, Requests};
 use super::prefixes::Prefixes;
 use super::recv::Receiver;
 use super::scatter::Targets;
@@ -21,7 +21,7 @@ use super::send::{Lengths, Limits, Sender};
 use super::shared::SharedQueue;
 use crate::memory::domain::ProtectionDomain;
 use crate::memory::{Attachment, Uses};
-use crate::ring::fifo;
+use crate::ring::fifo::{self, Producer};
 use crate::types::cause::Cause;
 use crate::types::error::Result;
 use crate::types::ids::QueuePairId;
@@ -88,6 +88,7 @@ impl Queues {
             is_ethernet: Default::default(),
             prefixes,
             inline_receives: new.inline_receives,
+            reordering: new.unordered.map(Reordering::new),
             targets: [0, 1]
                 .map(|side| Targets::new(depths[side], segments[side] * u32::from(scatters[side]))),
             attachments: Default::default(),
@@ -132,7 +133,10 @@ impl Queues {
         let limits = Limits {
             scope,
             lengths: Lengths::default(),
-            is_datagram,
+            is_datagram: is_datagram || shape.transport == Transport::Srd,
+            srd: (context.driver.srd())
+                .filter(|_| shape.transport == Transport::Srd)
+                .map(|srd| [srd.max_write, srd.max_read]),
             has_atomics: context.attributes.has_atomics && shape.transport == Transport::Rc,
             scatters: scatters[0],
             segments: segments[0] as u8,
@@ -174,9 +178,18 @@ impl Queues {
         lock(&pair.attachments).push(attachment);
     }
 
-    /// Whether a request that names a region has yet to be polled.
+    /// Whether a request that names a region, or an earlier one, has yet to be polled.
     pub fn is_using(&self, uses: &Uses) -> bool {
-        !uses.are_within([self.sender.slots.popped(), self.receiver.slots.popped()])
+        !uses.are_within(self.retired())
+    }
+
+    /// For each side, the number of the oldest request that has yet to be polled.
+    fn retired(&self) -> [u64; 2] {
+        let slots = [&self.sender.slots, &self.receiver.slots];
+        match &self.pair().reordering {
+            None => slots.map(Producer::popped),
+            Some(reordering) => [0, 1].map(|side| reordering.orders[side].oldest(slots[side])),
+        }
     }
 
     pub fn release_abandoned_attachments(&self) {
@@ -185,7 +198,9 @@ impl Queues {
 
     /// Lets go of the chosen regions, except those that an outstanding request names.
     fn release_attachments(&self, is_chosen: impl Fn(&Attachment) -> bool) {
-        let is_done = |region: &mut Attachment| is_chosen(region) && !self.is_using(&region.uses);
+        let retired = self.retired();
+        let is_done =
+            |region: &mut Attachment| is_chosen(region) && region.uses.are_within(retired);
         // Collected, so that their drops run after the unlock.
         let released: Vec<_> = lock(&self.pair().attachments)
             .extract_if(.., is_done)

@@ -1,5 +1,6 @@
 //! What a device says about itself.
 
+use rdma_providers::driver::SrdLimits;
 use rdma_sys::abi::{QueryDeviceResp, atomic_cap};
 
 use crate::types::util::readable;
@@ -58,6 +59,18 @@ readable! {
         /// Whether it has compare-and-swap and fetch-and-add.
         #[doc(alias = "atomic_cap")]
         has_atomics: bool,
+        /// Whether it has [SRD](crate::transport::Srd), as EFA does.
+        has_srd: bool,
+        /// The longest WRITE on SRD; 0 if it has none, as on the earlier generations of EFA.
+        #[doc(alias = "max_rdma_size", alias = "EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE")]
+        max_srd_write: usize,
+        /// The longest READ on SRD; 0 if it has none, as on the first generation of EFA.
+        #[doc(alias = "EFADV_DEVICE_ATTR_CAPS_RDMA_READ")]
+        max_srd_read: usize,
+        /// Whether an SRD request waits for the peer to post a receive. If not, it fails at once
+        /// with [`ReceiverNotReady`](crate::Cause::ReceiverNotReady), and can be posted again.
+        #[doc(alias = "EFADV_DEVICE_ATTR_CAPS_RNR_RETRY")]
+        srd_waits_for_receives: bool,
         /// The most completion queues.
         #[doc(alias = "max_cq")]
         max_completion_queues: usize,
@@ -86,7 +99,11 @@ readable! {
 }
 
 impl DeviceAttributes {
-    pub(super) fn new(queried: &QueryDeviceResp, completion_vectors: u32) -> Self {
+    pub(super) fn new(
+        queried: &QueryDeviceResp,
+        completion_vectors: u32,
+        srd: Option<SrdLimits>,
+    ) -> Self {
         Self {
             system_image_guid: queried.sys_image_guid.get(),
             vendor_id: queried.vendor_id,
@@ -105,6 +122,10 @@ impl DeviceAttributes {
             max_reads_issued: queried.max_qp_init_rd_atom,
             max_reads_served: queried.max_qp_rd_atom,
             has_atomics: queried.atomic_cap != atomic_cap::NONE,
+            has_srd: srd.is_some(),
+            max_srd_write: srd.map_or(0, |srd| srd.max_write as usize),
+            max_srd_read: srd.map_or(0, |srd| srd.max_read as usize),
+            srd_waits_for_receives: srd.is_some_and(|srd| srd.retries_rnr),
             max_completion_queues: queried.max_cq as usize,
             max_completion_entries: queried.max_cqe as usize,
             completion_vectors,

@@ -64,7 +64,7 @@ impl Context {
             .map_err(|errno| Error::kernel(operation, errno))?;
         let waker = Waker::new(driver.events()).map_err(|errno| Error::system(operation, errno))?;
         Ok(Self {
-            attributes: DeviceAttributes::new(&queried, driver.completion_vectors()),
+            attributes: DeviceAttributes::new(&queried, driver.completion_vectors(), driver.srd()),
             backlog: Backlog::new(waker),
             queue_pairs: Registry(Mutex::default()),
             completion_queues: Registry(Mutex::default()),

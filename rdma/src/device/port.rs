@@ -48,6 +48,8 @@ pub enum LinkLayer {
     InfiniBand,
     /// RoCE: ports are addressed by GID, which is an IP address.
     Ethernet,
+    /// AWS's own network: ports are addressed by GID, which is not an IP address.
+    Efa,
 }
 
 readable! {
@@ -65,7 +67,7 @@ readable! {
         /// The longest message, in bytes.
         #[doc(alias = "max_msg_sz")]
         max_message: u32,
-        /// Its InfiniBand address; 0 on Ethernet.
+        /// Its InfiniBand address; 0 on other networks.
         lid: u16,
         /// How many low bits of the LID choose among paths to it.
         lmc: u8,
@@ -197,6 +199,7 @@ impl Port {
         let mtu = |code| PathMtu::from_code(code).unwrap_or(PathMtu::Mtu256);
         let speed = extended.active_speed_ex.max(queried.active_speed.into());
         let is_ethernet = queried.link_layer == link_layer::ETHERNET;
+        let is_efa = self.device.info().driver() == "efa";
         Ok(PortAttributes {
             state: match queried.state {
                 port_state::INIT => PortState::Init,
@@ -206,6 +209,8 @@ impl Port {
             },
             link_layer: if is_ethernet {
                 LinkLayer::Ethernet
+            } else if is_efa {
+                LinkLayer::Efa
             } else {
                 LinkLayer::InfiniBand
             },
@@ -215,7 +220,9 @@ impl Port {
             lid: queried.lid,
             lmc: queried.lmc,
             subnet_manager_lid: queried.sm_lid,
-            needs_global_route: is_ethernet || queried.flags & port_flag::GRH_REQUIRED != 0,
+            needs_global_route: is_ethernet
+                || is_efa
+                || queried.flags & port_flag::GRH_REQUIRED != 0,
             capability_flags: queried.port_cap_flags,
             gid_slots: queried.gid_tbl_len,
             p_key_slots: queried.pkey_tbl_len,

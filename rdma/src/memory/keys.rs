@@ -62,6 +62,27 @@ impl Registration {
         let longest = domain.context().attributes.max_region_size;
         let what = "a registration's length";
         check_range(what, self.length as u64, 1, longest.min(iova::LONGEST))?;
+        let device = &domain.context().attributes;
+        let lacks =
+            |access, longest| device.has_srd && self.access.contains(access) && longest == 0;
+        let lacking = [
+            (
+                Access::REMOTE_READ,
+                device.max_srd_read,
+                "this generation of EFA has no RDMA READ",
+            ),
+            (
+                Access::REMOTE_WRITE,
+                device.max_srd_write,
+                "this generation of EFA has no RDMA WRITE",
+            ),
+        ];
+        if let Some((.., text)) = lacking.iter().find(|row| lacks(row.0, row.1)) {
+            return Err(Error::Unsupported {
+                operation: REGISTER,
+                reason: format!("{text} (expose the memory without that right)"),
+            });
+        }
         if self.chosen.is_some() && !domain.takes_iova() {
             return Err(Error::Unsupported {
                 operation: REGISTER,
@@ -100,7 +121,11 @@ impl Keys {
                 domain: domain.domain(),
                 length,
                 iova: address,
-                access: what.access,
+                // EFA refuses the right to atomics, which none of its peers can send.
+                access: match domain.context().attributes.has_srd {
+                    true => what.access - Access::REMOTE_ATOMIC,
+                    false => what.access,
+                },
             };
             let registered = command(&*domain.context().driver, &spec);
             drop(retired);

@@ -88,6 +88,13 @@ impl<T> Occupied<'_, T> {
         unsafe { (*self.cell.value.get()).assume_init_mut() }
     }
 
+    /// Exchanges two cells' values and tags. Neither looks vacant meanwhile.
+    pub fn swap(mut self, mut other: Self) {
+        std::mem::swap(self.get_mut(), other.get_mut());
+        self.cell.tag.store(other.tag, Release);
+        other.cell.tag.store(self.tag, Release);
+    }
+
     /// Moves the value out, and gives the cell back to the producer.
     #[inline(always)]
     pub fn take(mut self) -> T {

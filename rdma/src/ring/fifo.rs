@@ -228,6 +228,20 @@ impl<T> Consumer<T> {
             .tag()
     }
 
+    /// Exchanges the oldest value with that at another `index`. False if either is not there.
+    pub fn swap_with_front(&mut self, index: usize) -> bool {
+        let front = &self.ring.slot(self.next).cell;
+        let other = self.ring.slots.get(index).map(|slot| &slot.cell);
+        if let Some(other) = other.filter(|&other| !std::ptr::eq(front, other))
+            && let Some((first, second)) = front.tag().zip(other.tag())
+        {
+            // SAFETY: they are two occupied cells, and the one consumer is borrowed.
+            unsafe { front.occupied(first).swap(other.occupied(second)) };
+            return true;
+        }
+        false
+    }
+
     /// The oldest value, if there is one.
     #[inline(always)]
     pub fn front(&mut self) -> Option<Front<'_, T>> {

@@ -8,6 +8,7 @@ pub(crate) mod fifo;
 pub(crate) mod indexed;
 mod masked;
 pub(crate) mod sync;
+pub(crate) mod unordered;
 
 pub(crate) use cell::TagMask;
 pub(crate) use masked::Masked;

@@ -46,6 +46,17 @@ pub enum Cause {
     #[doc(alias = "IBV_WC_REM_OP_ERR")]
     #[error("the peer's device could not finish the request (see the failure at the peer)")]
     RemoteOperation,
+    /// On SRD: the peer has no destination on this device, which a WRITE or a READ needs.
+    #[error(
+        "the peer does not know this device (it must make a destination for it before it serves WRITEs and READs)"
+    )]
+    UnknownPeer,
+    /// On SRD: the peer's device has no queue pair that takes the request.
+    #[doc(alias = "IBV_WC_REM_INV_RD_REQ_ERR")]
+    #[error(
+        "the peer has no such queue pair (it is gone, has failed, is not ready or has another Q_Key)"
+    )]
+    NoSuchQueuePair,
     /// The peer never answered.
     #[doc(alias = "IBV_WC_RETRY_EXC_ERR")]
     #[error(
@@ -90,6 +101,7 @@ impl Cause {
             BAD_RESP_ERR => Self::PeerViolatedProtocol,
             LOC_ACCESS_ERR => Self::PeerViolatedAccess,
             REM_INV_REQ_ERR => Self::RemoteInvalidRequest,
+            REM_INV_RD_REQ_ERR => Self::NoSuchQueuePair,
             REM_ACCESS_ERR => Self::RemoteAccess,
             REM_OP_ERR | REM_ABORT_ERR => Self::RemoteOperation,
             RETRY_EXC_ERR | RESP_TIMEOUT_ERR => Self::RetriesExceeded,
@@ -102,7 +114,8 @@ impl Cause {
 /// Why a request did not succeed.
 ///
 /// One failure flushes every later request, so a flushed request also carries the
-/// [first cause](Self::first_cause).
+/// [first cause](Self::first_cause). On [SRD](crate::transport::Srd), a request that the peer
+/// refuses or never answers fails alone.
 ///
 /// ```
 /// fn is_worth_reconnecting(failure: rdma::Failure) -> bool {

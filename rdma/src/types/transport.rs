@@ -1,10 +1,11 @@
-//! The three transports, and what each can do.
+//! The transports, and what each can do.
 //!
-//! | | SEND | WRITE | READ, atomics | SRQ | Lost packets |
-//! |---|---|---|---|---|---|
-//! | [`Rc`] | yes | yes | yes | yes | sent again |
-//! | [`Uc`] | yes | yes | | | the message is dropped |
-//! | [`Ud`] | one packet, to anyone | | | yes | the datagram is dropped |
+//! | | SEND | WRITE | READ | Atomics | SRQ | Lost packets |
+//! |---|---|---|---|---|---|---|
+//! | [`Rc`] | yes | yes | yes | yes | yes | sent again |
+//! | [`Uc`] | yes | yes | | | | the message is dropped |
+//! | [`Ud`] | one packet, to anyone | | | | yes | the datagram is dropped |
+//! | [`Srd`] | one packet, to anyone | yes | yes | | | sent again, in any order |
 //!
 //! Import these by name: a glob would hide `std::rc::Rc`.
 
@@ -31,34 +32,57 @@ pub(crate) fn name_of(kind: Kind) -> &'static str {
         Kind::Rc => "RC",
         Kind::Uc => "UC",
         Kind::Ud => "UD",
+        Kind::Srd => "SRD",
     }
 }
 
 /// A transport with exactly one peer: [`Rc`] or [`Uc`].
 #[diagnostic::on_unimplemented(
     message = "a `{Self}` queue pair has no fixed peer",
-    note = "give each send a destination with `SendRequest::to`"
+    note = "give each send a destination with `SendRequest::to`",
+    note = "on `Srd`, post `SrdRequest::send(payload, &destination)`"
 )]
 pub trait Connected: Transport {}
 
-/// A transport that names its peer in each send: [`Ud`].
+/// A transport that names its peer in each request: [`Ud`] or [`Srd`].
 #[diagnostic::on_unimplemented(
     message = "a `{Self}` queue pair talks only to the peer that it is connected to",
-    note = "destinations and Q_Keys are for `Ud`"
+    note = "destinations and Q_Keys are for `Ud` and `Srd`"
 )]
-pub trait Datagram: Transport {}
+pub trait Addressed: Transport {
+    /// The transport of its [destinations](crate::Destination), which is its own.
+    type Peer: Addressed;
+}
 
-/// A transport that carries WRITE: [`Rc`] or [`Uc`].
+impl Addressed for Ud {
+    type Peer = Self;
+}
+
+impl Addressed for Srd {
+    type Peer = Self;
+}
+
+/// A transport of unreliable datagrams: [`Ud`].
 #[diagnostic::on_unimplemented(
-    message = "a `{Self}` queue pair cannot WRITE to a peer's memory",
-    note = "WRITE needs a connection: use `Rc` or `Uc`"
+    message = "a `{Self}` queue pair does not send UD datagrams",
+    note = "`SendRequest::to` is for `Ud`: leave it out on `Rc` and `Uc`, which have one peer",
+    note = "on `Srd`, post `SrdRequest::send(payload, &destination)`"
+)]
+pub trait Datagram: Addressed<Peer = Ud> {}
+
+/// A transport that carries a [`WriteRequest`](crate::WriteRequest): [`Rc`] or [`Uc`].
+#[diagnostic::on_unimplemented(
+    message = "a `{Self}` queue pair has no connection to WRITE on",
+    note = "use `Rc` or `Uc`",
+    note = "on `Srd`, post `SrdRequest::write(payload, slice, &destination)`"
 )]
 pub trait CanWrite: Transport {}
 
-/// A transport whose peer answers: [`Rc`].
+/// A connection whose peer answers: [`Rc`].
 #[diagnostic::on_unimplemented(
-    message = "a `{Self}` queue pair gets no answers from its peer",
-    note = "READ, atomics, the read depth and retry settings need `Rc`"
+    message = "a `{Self}` queue pair has no reliable connection",
+    note = "READ, atomics, the read depth and retry settings need `Rc`",
+    note = "on `Srd`, READ is `SrdRequest::read(into, slice, &destination)`; in place of an atomic, send a message to the word's owner"
 )]
 pub trait Reliable: Transport {}
 
@@ -68,6 +92,15 @@ pub trait Reliable: Transport {}
     note = "give it its own with `.recv(..)`, or use `Rc` or `Ud`"
 )]
 pub trait CanShareReceives: Transport {}
+
+/// A transport whose requests complete in the order in which they were posted: all but [`Srd`].
+///
+/// EFA keeps no order on UD either, and signals every request.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` keeps no order, so its requests cannot be fenced or unsignalled",
+    note = "each request has a completion of its own: to put one after another, wait for the first one's"
+)]
+pub trait Ordered: Transport {}
 
 /// Holds when a peer's transport is the queue pair's own, `T`.
 #[diagnostic::on_unimplemented(
@@ -97,11 +130,15 @@ macro_rules! transports {
 transports! {
     /// Reliable connection: in order, exactly once, or an error.
     #[doc(alias = "IBV_QPT_RC")]
-    Rc: Connected, CanWrite, Reliable, CanShareReceives;
+    Rc: Ordered, Connected, CanWrite, Reliable, CanShareReceives;
     /// Unreliable connection: in order, with no acknowledgements.
     #[doc(alias = "IBV_QPT_UC")]
-    Uc: Connected, CanWrite;
+    Uc: Ordered, Connected, CanWrite;
     /// Unreliable datagram: single packets, to and from any number of peers.
     #[doc(alias = "IBV_QPT_UD")]
-    Ud: Datagram, CanShareReceives;
+    Ud: Ordered, Datagram, CanShareReceives;
+    /// Scalable reliable datagram, on AWS's EFA: exactly once or an error, to and from any number of
+    /// peers, and **in any order**. Its requests are [`SrdRequest`](crate::SrdRequest)s.
+    #[doc(alias = "EFADV_QP_DRIVER_TYPE_SRD", alias = "efadv_create_qp_ex", alias = "efa")]
+    Srd: ;
 }

@@ -1,15 +1,16 @@
 //! Where datagrams go.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use rdma_providers::Error as ProviderError;
 use rdma_providers::work::{self, AddressVector};
 
 use crate::device::address::{LocalAddress, Origin, PortAddress, RemotePort};
 use crate::memory::domain::ProtectionDomain;
-use crate::types::error::check_number;
-use crate::types::error::{Error, Result};
+use crate::types::error::{Error, Result, check_number, check_range};
 use crate::types::mtu::{Mtu, PathMtu};
+use crate::types::transport::{Addressed, Srd, Ud};
 
 /// A resolved route to a port, which any number of [`Destination`]s on that port can share.
 ///
@@ -26,9 +27,10 @@ pub struct AddressHandle {
     vector: AddressVector,
     domain: u64,
     address: PortAddress,
+    is_efa: bool,
 }
 
-/// A UD queue pair to send to. It can be dropped as soon as a request that names it is posted.
+/// A UD or SRD queue pair to send to. It can be dropped as soon as a request that names it is posted.
 ///
 /// It comes from [`destination`](crate::QueuePair::destination),
 /// [`reply_to`](crate::QueuePair::reply_to) or an [`AddressHandle`].
@@ -41,12 +43,13 @@ pub struct AddressHandle {
 /// }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Destination {
+pub struct Destination<T: Addressed = Ud> {
     handle: AddressHandle,
     number: u32,
     q_key: u32,
     /// The peer's MTU, where it is known.
     max_length: u32,
+    transport: PhantomData<T>,
 }
 
 impl ProtectionDomain {
@@ -86,6 +89,7 @@ impl AddressHandle {
             vector: vector.map_err(explain)?,
             domain: pd.id(),
             address: peer.address,
+            is_efa: origin.is_efa,
         })
     }
 
@@ -97,19 +101,39 @@ impl AddressHandle {
     /// The queue pair of this number on that port. It drops datagrams that lack its Q_Key.
     ///
     /// # Errors
-    /// The number has more than 24 bits.
+    /// The number has more than 24 bits, or on EFA 16.
     pub fn destination(&self, number: u32, q_key: u32) -> Result<Destination> {
-        check_number(number)?;
+        self.clone().into_destination(number, q_key)
+    }
+
+    /// As [`destination`](Self::destination), for an SRD queue pair.
+    ///
+    /// # Errors
+    /// The number has more than 16 bits.
+    pub fn srd_destination(&self, number: u32, q_key: u32) -> Result<Destination<Srd>> {
+        self.clone().into_destination(number, q_key)
+    }
+
+    pub(crate) fn into_destination<T: Addressed>(
+        self,
+        number: u32,
+        q_key: u32,
+    ) -> Result<Destination<T>> {
+        match self.is_efa {
+            true => check_range("an EFA queue-pair number", number, 0, u16::MAX.into()),
+            false => check_number(number),
+        }?;
         Ok(Destination {
-            handle: self.clone(),
+            handle: self,
             number,
             q_key,
             max_length: u32::MAX,
+            transport: PhantomData,
         })
     }
 }
 
-impl Destination {
+impl<T: Addressed> Destination<T> {
     /// Its port.
     pub fn address(&self) -> PortAddress {
         self.handle.address

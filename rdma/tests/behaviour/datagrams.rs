@@ -70,6 +70,7 @@ tests!(
         let info = b.success(1).datagram().unwrap();
         let source = a.local.gid_entry();
         let expected = match source.gid_type() {
+            _ if crate::is(&a, "efa") => PacketType::Efa,
             GidType::InfiniBand => PacketType::InfiniBand,
             GidType::RoceV1 => PacketType::RoceV1,
             _ if crate::is(&a, "mlx4") => PacketType::RoceV1,

@@ -39,6 +39,7 @@ mod one_sided;
 mod read_only;
 mod shared_receives;
 mod signalling;
+mod srd;
 mod stale;
 mod teardown;
 mod waiting;
@@ -60,6 +61,39 @@ const SUITE: &[&[Test]] = &[
     teardown::TESTS,
     waiting::TESTS,
 ];
+
+/// The software EFAs that it is run on. They are not among the variants, which all have RC.
+const EFA_VARIANTS: [&str; 2] = ["sim:efa", "sim:efa,sub-cqs=3,tx-batch=0"];
+
+/// The tests of the suite that need no connection, SRQ or order, and so are run on EFA too.
+const ALSO_ON_EFA: &[&str] = &[
+    "dropping_every_second_buffer_does_not_split_mappings",
+    "running_out_of_memory_is_an_error",
+    "a_datagram_arrives_without_its_prefix_and_can_be_answered",
+    "the_packet_type_and_the_service_level_are_reported_apart",
+    "a_datagram_with_the_wrong_q_key_is_dropped",
+    "a_datagram_above_either_ends_mtu_is_refused",
+    "a_destination_of_another_domain_is_refused",
+    "the_cpu_never_touches_foreign_datagrams",
+    "a_range_that_cannot_be_registered_is_refused_with_the_cause",
+    "a_shared_buffer_becomes_writable_again_when_it_is_the_last",
+    "exposed_memory_checks_every_access",
+    "a_file_that_cannot_be_registered_is_refused_with_the_cause",
+    "a_wait_with_nothing_to_come_times_out",
+];
+
+fn tests_for(name: &str) -> Vec<Test> {
+    let suite = SUITE.iter().copied().flatten().copied();
+    let is_efa = match name.starts_with("sim:") {
+        true => name.starts_with("sim:efa"),
+        false => Device::open(name).is_ok_and(|device| device.attributes().has_srd()),
+    };
+    if !is_efa {
+        return suite.collect();
+    }
+    let shared = suite.filter(|(path, _)| ALSO_ON_EFA.iter().any(|name| path.ends_with(name)));
+    shared.chain(srd::TESTS.iter().copied()).collect()
+}
 
 /// Only hns may lack a transport, and it must say so by name.
 fn needs<T: Transport>(host: &Host) -> Verdict {
@@ -89,12 +123,17 @@ fn main() {
     let chosen = std::env::var("RDMA_TEST_DEVICE").ok();
     let is_private = chosen.is_none();
     let names = chosen.map_or_else(
-        || sim::variants().map(String::from).collect(),
+        || {
+            sim::variants()
+                .chain(EFA_VARIANTS)
+                .map(String::from)
+                .collect()
+        },
         |name| vec![name],
     );
     let trials =
         names.iter().flat_map(|device| {
-            SUITE.iter().copied().flatten().map(|&(path, test)| {
+            tests_for(device).into_iter().map(|(path, test)| {
                 let device = device.clone();
                 Trial::ignorable_test(
                     format!("{} on {device}", path.trim_start_matches("behaviour::")),

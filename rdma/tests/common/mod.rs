@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use rdma::state::{Init, OwnRq, Receives, Reset, Rts};
-use rdma::transport::{Connected, Transport, Ud};
+use rdma::transport::{Connected, Srd, Transport, Ud};
 use rdma::*;
 
 /// Long enough for an emulated machine under load.
@@ -28,21 +28,26 @@ impl Host {
         }
     }
 
-    /// `wanted`, except on hns's HIP08, which takes only the inline data that fits in a WQE.
+    /// `wanted`, except on EFA and hns's HIP08, which take only the inline data that fits in a WQE.
     pub fn inline_up_to(&self, wanted: usize) -> usize {
         let is_hip08 = self.device.info().driver() == "hns"
             && self.device.attributes().hardware_version() == 0x100;
-        if is_hip08 { wanted.min(32) } else { wanted }
+        if is_hip08 || self.device.attributes().has_srd() {
+            wanted.min(32)
+        } else {
+            wanted
+        }
     }
 
-    /// Queues of `depth` requests, with four segments and up to 64 inline bytes.
+    /// Queues of `depth` requests, with up to four segments and 64 inline bytes.
     pub fn builder<T: Transport>(&self, depth: usize) -> QueuePairBuilder<T, state::OwnSq, OwnRq> {
+        let segments = self.device.attributes().max_segments().min(4);
         let send = SendCaps::builder()
             .depth(depth)
-            .segments(4)
+            .segments(segments)
             .inline(self.inline_up_to(64))
             .build();
-        let recv = RecvCaps::builder().depth(depth).segments(4).build();
+        let recv = RecvCaps::builder().depth(depth).segments(segments).build();
         self.pd
             .queue_pair()
             .send(&self.cq, send)
@@ -64,6 +69,15 @@ impl Host {
             .unwrap()
             .ready_to_send()
             .unwrap()
+    }
+
+    pub fn start_srd(&self, qp: QueuePair<Srd, Reset>) -> QueuePair<Srd, Rts> {
+        let qp = qp.init(&self.local).unwrap().ready_to_receive().unwrap();
+        qp.ready_to_send().unwrap()
+    }
+
+    pub fn srd(&self, depth: usize) -> QueuePair<Srd, Rts> {
+        self.start_srd(self.builder(depth).create().unwrap())
     }
 
     pub fn buffer(&self, length: usize) -> Buffer {
@@ -154,6 +168,18 @@ pub fn connect<T: Connected>(
     depth: usize,
 ) -> (QueuePair<T, Rts>, QueuePair<T, Rts>) {
     join(a.init(depth), b.init(depth))
+}
+
+/// A queue pair, and its way to the other.
+pub type SrdEnd = (QueuePair<Srd, Rts>, Destination<Srd>);
+
+pub fn introduce(a: &Host, b: &Host, depth: usize) -> (SrdEnd, SrdEnd) {
+    let (a, b) = (a.srd(depth), b.srd(depth));
+    let [to_b, to_a] = [(&a, &b), (&b, &a)].map(|(own, other)| {
+        let peer = own.decode_peer(&other.endpoint().to_bytes()).unwrap();
+        own.destination(&peer).unwrap()
+    });
+    ((a, to_b), (b, to_a))
 }
 
 pub fn pattern(seed: u64, length: usize) -> Vec<u8> {

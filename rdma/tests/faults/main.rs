@@ -10,4 +10,5 @@ mod common;
 mod failures;
 mod packets;
 mod rig;
+mod srd;
 mod teardown;

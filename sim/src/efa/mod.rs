@@ -2,7 +2,7 @@
 //!
 //! | Option | Values | Default |
 //! |---|---|---|
-//! | `generation` | 0 has only SEND; 1 adds READ and RNR retries; 2 adds WRITE | 2 |
+//! | `generation` | 0 has only SEND; 1 adds READ, RNR retries and strangers' addresses; 2 adds WRITE | 2 |
 //! | `reorder` | `off` carries out requests in the order of posting, unless packets are lost | `on` |
 //! | `sub-cqs` | how many rings make up a completion queue, from 1 to 8 | 1 |
 //! | `tx-batch` | the most WQEs for one doorbell, or 0 for any number | 16 |
@@ -71,7 +71,7 @@ fn build(options: &mut Options, _: Link) -> Result<Box<dyn FrontEnd>, Error> {
 impl Efa {
     fn capabilities(&self) -> u32 {
         let all_if = |condition: bool, bits: u32| if condition { bits } else { 0 };
-        device_cap::CQ_WITH_SGID
+        all_if(self.generation >= 1, device_cap::CQ_WITH_SGID)
             | all_if(
                 self.generation >= 1,
                 device_cap::RDMA_READ | device_cap::RNR_RETRY,

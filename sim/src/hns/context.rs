@@ -10,9 +10,8 @@ use super::registers::Registers;
 use super::wqe::Neighbours;
 use super::{Chip, Linux, require};
 use crate::frontend::{
-    AhInit, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, NumberMap,
-    Outcome, Overflow, QpChange, QpInit, QpState, Queue, ReceiveWork, SendWork, SrqInit, Status,
-    Transport,
+    AhInit, Arm, Call, Caps, Completion, Context, CqInit, DevicePage, Errno, NumberMap, Outcome,
+    Overflow, QpChange, QpInit, QpState, Queue, ReceiveWork, SendWork, SrqInit, Status, Transport,
 };
 
 pub(super) struct Hns {

@@ -182,6 +182,7 @@ fn command(spec: &QueuePair) -> CreateQp {
             Transport::Rc => qp_type::RC,
             Transport::Uc => qp_type::UC,
             Transport::Ud => qp_type::UD,
+            Transport::Srd => qp_type::DRIVER,
         },
         ..Default::default()
     }

@@ -7,10 +7,10 @@ use rdma::{Exposed, Outcome, QueuePair, SendRequest, rights::WriteOnly, transpor
 use rdma_examples::output::note;
 use rdma_examples::parse;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{net::SocketAddr, panic::resume_unwind, thread, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use crate::protocol::{Cache, Hello, MAX_BATCH, Move, Order, RAILS, fill, next};
-use crate::rail::{Queues, Rail, memory_on};
+use crate::rail::{Queues, Rail, memory_on, on_every_rail};
 
 /// How often one transfer is tried.
 const ATTEMPTS: u32 = 4;
@@ -28,15 +28,21 @@ pub struct Plan {
     fail_every: u32,
 }
 
+impl Plan {
+    pub fn breaks(self, transfer: u32) -> bool {
+        (transfer + 1).checked_rem(self.fail_every) == Some(0)
+    }
+}
+
 pub struct Client {
-    rails: [Rail; RAILS],
-    cache: Cache,
-    plan: Plan,
+    pub rails: [Rail; RAILS],
+    pub cache: Cache,
+    pub plan: Plan,
     /// Each rail fills its own share of these.
-    slots: Exposed<WriteOnly>,
+    pub slots: Exposed<WriteOnly>,
     /// Whichever rail is free takes the next transfer.
-    next_transfer: AtomicU32,
-    timeout: Duration,
+    pub next_transfer: AtomicU32,
+    pub timeout: Duration,
 }
 
 /// What one rail did.
@@ -72,23 +78,17 @@ impl Client {
     }
 
     pub fn run(&self, server: &[SocketAddr]) -> Result<Vec<Tally>> {
-        thread::scope(|scope| {
-            let rails: [_; RAILS] =
-                std::array::from_fn(|rail| scope.spawn(move || self.pull(rail, server)));
-            let ended = rails.map(|rail| rail.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            ended.into_iter().collect()
-        })
+        on_every_rail(vec![(); RAILS], |rail, ()| self.pull(rail, server))
     }
 
     fn pull(&self, rail: usize, server: &[SocketAddr]) -> Result<Tally> {
-        let (qp, mut queues) = self.rails[rail].queues()?;
+        let (qp, mut queues) = self.rails[rail].queues(1)?;
         let mut link = self.connect(rail, server, qp)?;
         let (mut tally, mut number) = (Tally::default(), rail as u32);
         while number < self.plan.transfers {
             let moves = self.choose_moves(rail, number);
             for attempt in 1.. {
-                let breaks =
-                    attempt == 1 && (number + 1).checked_rem(self.plan.fail_every) == Some(0);
+                let breaks = attempt == 1 && self.plan.breaks(number);
                 match self.transfer(&mut link, &mut queues, number, &moves, breaks) {
                     Ok(()) => break,
                     Err(error) if attempt == ATTEMPTS => return Err(error),
@@ -128,7 +128,7 @@ impl Client {
     }
 
     /// Any pages, each to a different one of this rail's slots.
-    fn choose_moves(&self, rail: usize, number: u32) -> Vec<Move> {
+    pub fn choose_moves(&self, rail: usize, number: u32) -> Vec<Move> {
         let mut random = fastrand::Rng::with_seed(number.into());
         let own = (rail as u32..self.cache.pages).step_by(RAILS);
         let mut slots = random.choose_multiple(own, self.plan.batch as usize);
@@ -148,10 +148,7 @@ impl Client {
         moves: &[Move],
         breaks: bool,
     ) -> Result<()> {
-        let cleared = vec![0; self.cache.page_size];
-        for next in moves {
-            self.slots.copy_in(self.cache.offset(next.slot), &cleared)?;
-        }
+        self.clear(moves)?;
         // The immediate needs a receive, but no memory. Without one, the transfer cannot finish.
         if !breaks {
             link.qp.post_recv((), 0)?;
@@ -173,7 +170,15 @@ impl Client {
         Ok(())
     }
 
-    fn check(&self, number: u32, moves: &[Move]) -> Result<()> {
+    pub fn clear(&self, moves: &[Move]) -> Result<()> {
+        let cleared = vec![0; self.cache.page_size];
+        for next in moves {
+            self.slots.copy_in(self.cache.offset(next.slot), &cleared)?;
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, number: u32, moves: &[Move]) -> Result<()> {
         let [mut expected, mut found] = [(); 2].map(|()| vec![0; self.cache.page_size]);
         for &Move { page, slot } in moves {
             fill(page, &mut expected);

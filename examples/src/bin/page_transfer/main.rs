@@ -1,5 +1,5 @@
 //! The loop of a KV-cache transfer engine: scattered pages in batched WRITEs, the last with an
-//! immediate, over two devices at once, reconnecting after a failure.
+//! immediate, over two devices at once, reconnecting after a failure. On EFA it uses SRD.
 #![forbid(unsafe_code)]
 
 mod client;
@@ -7,16 +7,17 @@ mod locality;
 mod protocol;
 mod rail;
 mod server;
+mod srd;
 
 use anyhow::Result;
 use clap::Parser;
 use rdma::{PciAddress, Port, net::Listener};
 use rdma_examples::device::DeviceChoice;
 use rdma_examples::output::{exit_code, say};
-use rdma_examples::tcp::{Meeting, announce, resolve};
+use rdma_examples::tcp::{Meeting, Role, announce, resolve};
 use std::{net::SocketAddr, panic::resume_unwind, process::ExitCode, thread};
 
-use client::{Client, Plan};
+use client::{Client, Plan, Tally};
 use protocol::Cache;
 use rail::Rail;
 use server::Server;
@@ -73,12 +74,13 @@ fn ports(args: &Args) -> Result<[Port; 2]> {
 fn run(args: &Args) -> Result<()> {
     let (meeting, ports) = (&args.meeting, ports(args)?);
     let rails = || anyhow::Ok([Rail::new(&ports[0])?, Rail::new(&ports[1])?]);
+    let client = || Client::new(rails()?, args.cache, args.plan, meeting.timeout);
+    let server = || Server::new(rails()?, args.cache, meeting.timeout);
 
-    let pull = |server: &[SocketAddr]| {
+    let report = |tallies: Vec<Tally>| {
         let Plan {
             transfers, batch, ..
         } = args.plan;
-        let tallies = Client::new(rails()?, args.cache, args.plan, meeting.timeout)?.run(server)?;
         for (rail, (port, tally)) in ports.iter().zip(tallies).enumerate() {
             let (name, done, again) = (port.device().name(), tally.transfers, tally.reconnections);
             say(format!(
@@ -93,11 +95,21 @@ fn run(args: &Args) -> Result<()> {
             "{pages} pages of {size} bytes arrived intact"
         ))?)
     };
+    if ports[0].device().attributes().has_srd() {
+        return meeting.run(
+            || Ok(()),
+            |(), mut channel| match channel.role {
+                Role::Client => report(client()?.run_on_srd(&mut channel)?),
+                Role::Server => server()?.serve_on_srd(&mut channel),
+            },
+        );
+    }
+    let pull = |server: &[SocketAddr]| report(client()?.run(server)?);
     if let Some(host) = &meeting.host {
         return pull(&resolve(host, meeting.port)?);
     }
 
-    let server = Server::new(rails()?, args.cache, meeting.timeout)?;
+    let server = server()?;
     let listener = Listener::bind(&meeting.local_addresses()[..])?;
     let address = listener.local_addr();
     if !meeting.loopback {

@@ -35,7 +35,7 @@ pub struct Hello {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// The last WRITE carries `number` as its immediate.
+    /// The last WRITE carries `number` as its immediate. On SRD, every one does.
     Transfer { number: u32, moves: Vec<Move> },
     /// The client has finished with this rail.
     Finish,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rdma::net::{Incoming, Listener};
-use rdma::{SharedBuffer, WriteRequest};
+use rdma::{SharedBuffer, WriteRequest, transport::Rc};
 use rdma_examples::output::note;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{thread, time::Duration};
@@ -11,10 +11,10 @@ use crate::protocol::{Cache, Hello, MAX_BATCH, Order, RAILS, fill, next};
 use crate::rail::{Queues, Rail, memory_on};
 
 pub struct Server {
-    rails: [Rail; RAILS],
-    cache: Cache,
-    pages: SharedBuffer,
-    timeout: Duration,
+    pub rails: [Rail; RAILS],
+    pub cache: Cache,
+    pub pages: SharedBuffer,
+    pub timeout: Duration,
 }
 
 impl Server {
@@ -70,7 +70,7 @@ impl Server {
                 return Err(error);
             }
         };
-        let (qp, Queues { mut cq, messages }) = rail.queues()?;
+        let (qp, Queues { mut cq, messages }) = rail.queues::<Rc>(1)?;
         let mut qp = qp.init(&rail.port.toward(incoming.peer_addr().ip())?)?;
         // One reference for the queue, after which naming a page costs none.
         let pages = qp.attach(&self.pages)?;

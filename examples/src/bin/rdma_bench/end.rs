@@ -4,22 +4,25 @@
 //! runs.
 
 use anyhow::{Result, ensure};
-use rdma::rights::ReadWriteAtomic;
-use rdma::{Completion, CompletionQueue, LocalAddress, RemoteSlice};
+use rdma::rights::{ReadWriteAtomic, Rights};
+use rdma::{Completion, CompletionQueue, Exposed, LocalAddress, RemoteSlice};
 use rdma_examples::tcp::{Channel, Role};
 use rdma_examples::wait;
 use serde::{Serialize, de::DeserializeOwned};
 use std::time::Duration;
 
-use crate::lane::{Lane, Memory, Message, Parts};
+use crate::lane::{Lane, Message, Parts};
 use crate::plan::{Case, Connection, Plan};
 
 const CACHE_LINE: usize = 64;
 /// An unreliable message that has not come after this long is taken to be lost.
 const STRAGGLER_TIME: Duration = Duration::from_millis(20);
 
-pub struct End {
-    pub lanes: Vec<Lane>,
+/// The rights that the memory is exposed with, and how to learn its address and key.
+pub type Lending<R> = (R, fn(&Exposed<R>) -> (u64, u32));
+
+pub struct End<R: Rights> {
+    pub lanes: Vec<Lane<R>>,
     pub channel: Channel,
     pub timeout: Duration,
     /// Requests of this round that have completed, on all lanes.
@@ -29,7 +32,7 @@ pub struct End {
     sleeps: bool,
     is_reliable: bool,
     /// Data arrives at the start of this, and leaves from `outbox` onwards.
-    memory: Memory,
+    memory: Exposed<R>,
     outbox: usize,
     remote: RemoteSlice<ReadWriteAtomic>,
     /// A copy of what is in the outbox, for inline requests.
@@ -42,25 +45,32 @@ fn pattern(size: usize) -> Vec<u8> {
     (1..=251).cycle().take(size).collect()
 }
 
-impl End {
+impl<R: Rights> End<R> {
     /// Also fits the plan's sizes to the connection.
     pub fn connect(
         plan: &mut Plan,
         local: &LocalAddress,
         mut channel: Channel,
         timeout: Duration,
+        (rights, offer): Lending<R>,
     ) -> Result<Self> {
+        let device = local.port().device();
+        let (message, limits) = (
+            local.port().attributes()?.max_message() as usize,
+            device.attributes(),
+        );
         let own = match plan.connection {
-            Connection::Ud => local.mtu().bytes(),
-            _ => local.port().attributes()?.max_message(),
+            Connection::Ud => [local.mtu().bytes() as usize; 3],
+            Connection::Srd => [message, limits.max_srd_write(), limits.max_srd_read()],
+            _ => [message; 3],
         };
         channel.send_value(&own)?;
-        plan.limit_to(own.min(channel.receive_value()?) as usize)?;
+        let peer: [usize; 3] = channel.receive_value()?;
+        plan.limit_to(std::array::from_fn(|index| own[index].min(peer[index])))?;
 
-        let device = local.port().device();
         let outbox = plan.largest().next_multiple_of(CACHE_LINE);
         let pd = device.protection_domain()?;
-        let memory = pd.buffer(2 * outbox)?.expose(ReadWriteAtomic)?;
+        let memory = pd.buffer(2 * outbox)?.expose(rights)?;
         let cq = device.completion_queue(plan.queue_pairs * (plan.tx_depth + plan.rx_depth))?;
         let parts = Parts {
             plan,
@@ -72,10 +82,11 @@ impl End {
         };
         let lanes = (0..plan.queue_pairs as u64).map(|token| parts.connect(token, &mut channel));
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
-        channel.send_value(&memory.remote())?;
+        channel.send_value(&offer(&memory))?;
+        let (address, key) = channel.receive_value()?;
         Ok(Self {
             inline_size: lanes[0].max_inline().min(plan.inline_size as usize),
-            remote: channel.receive_value()?,
+            remote: RemoteSlice::from_parts(address, memory.len() as u64, key)?,
             lanes,
             channel,
             timeout,

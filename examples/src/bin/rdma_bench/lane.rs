@@ -1,18 +1,17 @@
 //! One queue pair of any transport, and how it is connected.
 
 use anyhow::{Result, bail};
-use rdma::rights::ReadWriteAtomic;
+use rdma::rights::{ReadWriteAtomic, Rights};
 use rdma::state::{Init, Rts};
-use rdma::transport::{Rc, Transport, Uc, Ud};
+use rdma::transport::{Rc, Srd, Transport, Uc, Ud};
 use rdma::{AtomicRequest, ReadRequest, RecvCaps, Retries, SendCaps, SendRequest, WriteRequest};
 use rdma::{Attached, CompletionQueue, Destination, Endpoint, Exposed, LinkLayer, LocalAddress};
-use rdma::{ProtectionDomain, QueuePair, RemoteSlice, cm, mtu::PathMtu};
+use rdma::{ProtectionDomain, QueuePair, RemoteSlice, SrdRequest, cm, mtu::PathMtu};
 use rdma_examples::tcp::{Channel, Role, silence};
 use std::{net::SocketAddr, time::Duration};
 
 use crate::plan::{Case, Connection, Operation, Plan};
 
-pub type Memory = Exposed<ReadWriteAtomic>;
 /// Where the results of atomics go. The peer's own atomics work on the bytes before.
 const ATOMIC_RESULT: usize = 8;
 
@@ -20,6 +19,7 @@ enum Qp {
     Rc(QueuePair<Rc, Rts>),
     Uc(QueuePair<Uc, Rts>),
     Ud(QueuePair<Ud, Rts>, Destination),
+    Srd(QueuePair<Srd, Rts>, Destination<Srd>),
 }
 
 macro_rules! with_qp {
@@ -28,15 +28,16 @@ macro_rules! with_qp {
             Qp::Rc($qp) => $body,
             Qp::Uc($qp) => $body,
             Qp::Ud($qp, _) => $body,
+            Qp::Srd($qp, _) => $body,
         }
     };
 }
 
-pub struct Lane {
+pub struct Lane<R: Rights> {
     qp: Qp,
     /// Its place among the lanes, which its requests carry.
     token: u64,
-    attached: Attached<Memory>,
+    attached: Attached<Exposed<R>>,
     pub mtu: PathMtu,
     /// Requests of this round that have been posted, and that have completed.
     pub posted: u64,
@@ -54,17 +55,17 @@ pub struct Message<'a> {
 }
 
 /// What an end's lanes are made from.
-pub struct Parts<'a> {
+pub struct Parts<'a, R: Rights> {
     pub plan: &'a Plan,
     pub local: &'a LocalAddress,
     pub pd: &'a ProtectionDomain,
     pub cq: &'a CompletionQueue,
-    pub memory: &'a Memory,
+    pub memory: &'a Exposed<R>,
     pub timeout: Duration,
 }
 
-impl Parts<'_> {
-    pub fn connect(&self, token: u64, channel: &mut Channel) -> Result<Lane> {
+impl<R: Rights> Parts<'_, R> {
+    pub fn connect(&self, token: u64, channel: &mut Channel) -> Result<Lane<R>> {
         let mut qp = match self.plan.connection {
             Connection::Rc => Qp::Rc(self.reliable(channel)?),
             Connection::Uc => {
@@ -77,6 +78,11 @@ impl Parts<'_> {
                 let peer = exchange(&qp, channel)?;
                 let to = qp.destination(&peer)?;
                 Qp::Ud(qp.ready_to_receive()?.ready_to_send()?, to)
+            }
+            Connection::Srd => {
+                let qp = self.builder::<Srd>().create()?.init(self.local)?;
+                let to = qp.destination(&exchange(&qp, channel)?)?;
+                Qp::Srd(qp.ready_to_receive()?.ready_to_send()?, to)
             }
         };
         Ok(Lane {
@@ -140,7 +146,7 @@ fn exchange<T: Transport>(qp: &QueuePair<T, Init>, channel: &mut Channel) -> Res
     channel.receive_value()
 }
 
-impl Lane {
+impl<R: Rights> Lane<R> {
     pub fn max_inline(&self) -> usize {
         with_qp!(&self.qp, |qp| qp.max_inline())
     }
@@ -198,6 +204,12 @@ impl Lane {
                 }
             };
         }
+        macro_rules! post_on_srd {
+            ($qp:ident, $request:expr) => {{
+                $qp.post_batch((0..count).map(|_| $request.token(self.token)))?;
+                self.posted += count;
+            }};
+        }
         match (&mut self.qp, operation) {
             (Qp::Rc(qp), Operation::Send) => post_data!(qp, |data| SendRequest::new(data)),
             (Qp::Uc(qp), Operation::Send) => post_data!(qp, |data| SendRequest::new(data)),
@@ -212,6 +224,19 @@ impl Lane {
             }
             (Qp::Rc(qp), Operation::Read) => post!(qp, ReadRequest::new(ours, theirs)),
             (Qp::Rc(qp), Operation::Atomic) => post!(qp, AtomicRequest::fetch_add(ours, theirs, 1)),
+            (Qp::Srd(qp, to), Operation::Send) => match message.inline {
+                Some(data) => post_on_srd!(qp, SrdRequest::send(data, to)),
+                None => post_on_srd!(qp, SrdRequest::send(ours, to)),
+            },
+            (Qp::Srd(qp, to), Operation::Write) if message.case.uses_receives => {
+                post_on_srd!(qp, SrdRequest::write(ours, theirs, to).immediate(0))
+            }
+            (Qp::Srd(qp, to), Operation::Write) => {
+                post_on_srd!(qp, SrdRequest::write(ours, theirs, to))
+            }
+            (Qp::Srd(qp, to), Operation::Read) => {
+                post_on_srd!(qp, SrdRequest::read(ours, theirs, to))
+            }
             _ => bail!("this transport has no {operation:?}"),
         }
         Ok(())

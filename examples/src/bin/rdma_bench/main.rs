@@ -10,16 +10,17 @@ mod report;
 mod results;
 mod unsupported;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
-use rdma::{Port, mtu::PathMtu};
+use rdma::rights::{LocalOnly, ReadOnly, ReadWriteAtomic, Remote, Rights};
+use rdma::{Exposed, LocalAddress, Port, mtu::PathMtu};
 use rdma_examples::device::{DeviceChoice, local_address};
 use rdma_examples::tcp::{Channel, Meeting, Role};
 use rdma_examples::{output, parse};
 use std::{net::IpAddr, process::ExitCode};
 
-use end::End;
-use plan::{Plan, Test};
+use end::{End, Lending};
+use plan::{Connection, Plan, Test};
 use report::{Format, Report};
 
 /// Measures RDMA latency and bandwidth, with perftest's flags and tables.
@@ -79,7 +80,7 @@ impl Args {
         Ok(())
     }
 
-    fn local_address(&self, port: &Port, peer: Option<IpAddr>) -> Result<rdma::LocalAddress> {
+    fn local_address(&self, port: &Port, peer: Option<IpAddr>) -> Result<LocalAddress> {
         let local = local_address(port, self.gid_index, peer)?;
         let mtu = self.mtu.unwrap_or(local.mtu());
         Ok(local.with_mtu(mtu)?.with_service_level(self.sl)?)
@@ -107,14 +108,39 @@ fn play(args: &Args, port: &Port, mut channel: Channel) -> Result<()> {
         Role::Client => channel.send_value(&args.plan).map(|()| args.plan.clone()),
         Role::Server => channel.receive_value::<Plan>(),
     };
-    let mut plan =
+    let plan =
         plan.context("cannot agree on the tests (is the peer rdma_bench, of this version?)")?;
     plan.check()?;
     let local = args.local_address(port, channel.peer_ip())?;
     let local = local.with_traffic_class(plan.tclass);
-    let mut end = End::connect(&mut plan, &local, channel, args.meeting.timeout)?;
+    let device = port.device().attributes();
+    ensure!(
+        !device.has_srd() || matches!(plan.connection, Connection::Srd | Connection::Ud),
+        "EFA has neither RC nor UC (use -c SRD)"
+    );
+    // Earlier generations of EFA refuse the rights to what they lack.
+    if !device.has_srd() || device.max_srd_write() > 0 {
+        measure_all(args, plan, &local, channel, (ReadWriteAtomic, place_of))
+    } else if device.max_srd_read() > 0 {
+        measure_all(args, plan, &local, channel, (ReadOnly, place_of))
+    } else {
+        measure_all(args, plan, &local, channel, (LocalOnly, |_| (0, 0)))
+    }
+}
 
-    let mut report = Report::new(args.format, &plan, &local, end.lanes[0].mtu);
+fn place_of<R: Remote>(memory: &Exposed<R>) -> (u64, u32) {
+    (memory.remote().address(), memory.remote().key())
+}
+
+fn measure_all<R: Rights>(
+    args: &Args,
+    mut plan: Plan,
+    local: &LocalAddress,
+    channel: Channel,
+    lending: Lending<R>,
+) -> Result<()> {
+    let mut end = End::connect(&mut plan, local, channel, args.meeting.timeout, lending)?;
+    let mut report = Report::new(args.format, &plan, local, end.lanes[0].mtu);
     for case in plan.cases() {
         let figures = measure::run(&mut end, &plan, case);
         if let Some((iterations, figures)) =

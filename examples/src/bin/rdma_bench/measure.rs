@@ -1,6 +1,7 @@
 //! The timed loops.
 
 use anyhow::{Result, ensure};
+use rdma::rights::Rights;
 use rdma_examples::output::note;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
@@ -51,7 +52,7 @@ struct Tally {
 
 /// Runs one case and checks the data that it moved. Only the client has figures, which come with
 /// the number of requests on each queue pair.
-pub fn run(end: &mut End, plan: &Plan, case: Case) -> Result<Option<(u64, Figures)>> {
+pub fn run<R: Rights>(end: &mut End<R>, plan: &Plan, case: Case) -> Result<Option<(u64, Figures)>> {
     let mut tally = Tally::default();
     if !end.is_client() {
         loop {
@@ -98,7 +99,13 @@ pub fn run(end: &mut End, plan: &Plan, case: Case) -> Result<Option<(u64, Figure
     Ok(Some((done, figures)))
 }
 
-fn round(end: &mut End, plan: &Plan, case: Case, count: u64, tally: &mut Tally) -> Result<()> {
+fn round<R: Rights>(
+    end: &mut End<R>,
+    plan: &Plan,
+    case: Case,
+    count: u64,
+    tally: &mut Tally,
+) -> Result<()> {
     ensure!(
         count <= MAX_ITERATIONS,
         "the peer asked for {count} requests"
@@ -108,7 +115,7 @@ fn round(end: &mut End, plan: &Plan, case: Case, count: u64, tally: &mut Tally) 
     let both_post = bounces || plan.bidirectional && !case.is_latency;
     let data_arrives = both_post || is_client == (case.operation == Operation::Read);
     let lanes = if case.is_latency { 1 } else { end.lanes.len() };
-    let receives = count * u64::from(data_arrives && case.operation == Operation::Send);
+    let receives = count * u64::from(data_arrives && case.uses_receives);
     end.begin(case, lanes, receives)?;
 
     let mut flow = Flow::default();
@@ -135,14 +142,14 @@ fn round(end: &mut End, plan: &Plan, case: Case, count: u64, tally: &mut Tally) 
 }
 
 /// As in perftest, the latency of a SEND or a WRITE is half of the time until one comes back.
-fn ping_pong(end: &mut End, case: Case, iterations: u64) -> Result<Vec<Duration>> {
+fn ping_pong<R: Rights>(end: &mut End<R>, case: Case, iterations: u64) -> Result<Vec<Duration>> {
     let mut halves = Vec::with_capacity(iterations as usize);
     for round in 1..=iterations {
         // It differs from the last round's, and from the zeros that the inbox starts with.
         let mark = (round % 255 + 1) as u8;
-        let receive = |end: &mut End| match case.operation {
-            Operation::Write => end.wait_for_mark(mark),
-            _ => end.complete_until(|end| end.received >= round),
+        let receive = |end: &mut End<R>| match case.uses_receives {
+            true => end.complete_until(|end| end.received >= round),
+            false => end.wait_for_mark(mark),
         };
         end.set_mark(mark)?;
         if end.is_client() {
@@ -160,7 +167,7 @@ fn ping_pong(end: &mut End, case: Case, iterations: u64) -> Result<Vec<Duration>
 }
 
 /// The latency of a READ or an atomic is the time until it completes.
-fn round_trips(end: &mut End, case: Case, iterations: u64) -> Result<Vec<Duration>> {
+fn round_trips<R: Rights>(end: &mut End<R>, case: Case, iterations: u64) -> Result<Vec<Duration>> {
     let mut times = Vec::with_capacity(iterations as usize);
     for round in 1..=iterations {
         let start = Instant::now();
@@ -172,13 +179,13 @@ fn round_trips(end: &mut End, case: Case, iterations: u64) -> Result<Vec<Duratio
 }
 
 /// Keeps every send queue full. Each stretch is timed from its first post to its last completion.
-fn stream(end: &mut End, plan: &Plan, case: Case, each: u64) -> Result<Flow> {
+fn stream<R: Rights>(end: &mut End<R>, plan: &Plan, case: Case, each: u64) -> Result<Flow> {
     let (lanes, depth) = (end.lanes.len() as u64, plan.tx_depth as u64);
     let (list, interval) = (u64::from(plan.post_list), plan.signal_interval());
     let total = each * lanes;
     let stretch = (total / STRETCHES).max(depth * lanes).min(total);
     let (mut starts, mut ends, mut posted) = (Vec::new(), Vec::new(), 0);
-    let mut fill = |end: &mut End, lane: usize| loop {
+    let mut fill = |end: &mut End<R>, lane: usize| loop {
         let before = end.lanes[lane].posted;
         let outstanding = before - end.lanes[lane].completed;
         let count = list.min(each - before);

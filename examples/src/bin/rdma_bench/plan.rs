@@ -18,7 +18,7 @@ const MAX_TIMEOUT_CODE: u64 = 31;
 pub struct Plan {
     #[arg(skip = Test::All)]
     pub test: Test,
-    /// The size of a message, such as 4K [default: 65536 for bandwidth, 2 for latency; on UD at most the MTU]
+    /// The size of a message, such as 4K [default: 65536 for bandwidth, 2 for latency; on UD and for SRD's SEND, at most a packet]
     #[arg(short, long, value_name = "BYTES", value_parser = parse::size::<usize, 1, MAX_SIZE>)]
     size: Option<usize>,
     /// Run every power of two from 2 bytes up to -s, or to 8 MiB
@@ -82,9 +82,9 @@ pub struct Plan {
     /// The traffic class: the DSCP times four
     #[arg(long, short = 'T', alias = "tos", value_name = "CLASS", default_value_t = 0, value_parser = parse::number::<u8, 0, 255>)]
     pub tclass: u8,
-    /// The longest message that the transport carries, once that is known.
+    /// The longest SEND, WRITE and READ that the transport carries, once that is known.
     #[arg(skip)]
-    pub longest: Option<usize>,
+    pub longest: Option<[usize; 3]>,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +94,7 @@ pub enum Connection {
     Rc,
     Uc,
     Ud,
+    Srd,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +134,8 @@ pub struct Case {
     pub test: Test,
     pub operation: Operation,
     pub is_latency: bool,
+    /// SENDs do. So do SRD's WRITEs in a latency test, whose last byte need not arrive last.
+    pub uses_receives: bool,
     pub size: usize,
 }
 
@@ -162,12 +165,16 @@ impl Plan {
             ("-u", self.qp_timeout.is_some()),
         ];
         if let Some((flag, _)) = reliable_only.iter().find(|(_, is_given)| *is_given) {
-            ensure!(self.is_reliable(), "{flag} needs -c RC");
+            ensure!(self.connection == Connection::Rc, "{flag} needs -c RC");
         }
+        ensure!(
+            self.connection != Connection::Srd || self.cq_mod.is_none_or(|interval| interval == 1),
+            "SRD signals every request (leave out -Q)"
+        );
         let cases = self.cases();
         if cases.is_empty() {
             bail!(
-                "{} needs another transport (UC has send and write, and UD only send)",
+                "{} needs another transport (UC has send and write, UD only send, and SRD no atomics)",
                 self.test
             );
         }
@@ -180,17 +187,33 @@ impl Plan {
     }
 
     pub fn is_reliable(&self) -> bool {
-        self.connection == Connection::Rc
+        matches!(self.connection, Connection::Rc | Connection::Srd)
     }
 
     /// Keeps the default sizes within `longest`, and refuses a larger one that was asked for.
-    pub fn limit_to(&mut self, longest: usize) -> Result<()> {
+    pub fn limit_to(&mut self, longest: [usize; 3]) -> Result<()> {
         self.longest = Some(longest);
+        let cases = self.cases();
         ensure!(
-            self.largest() <= longest,
-            "the longest message here is {longest} bytes (lower -s)"
+            !cases.is_empty(),
+            "this generation of EFA cannot run {}",
+            self.test
         );
+        for case in cases {
+            let longest = self.longest_of(case.operation);
+            ensure!(
+                case.size <= longest,
+                "the longest message here is {longest} bytes (lower -s)"
+            );
+        }
         Ok(())
+    }
+
+    fn longest_of(&self, operation: Operation) -> usize {
+        let longest = self
+            .longest
+            .and_then(|longest| longest.get(operation as usize).copied());
+        longest.unwrap_or(usize::MAX)
     }
 
     pub fn largest(&self) -> usize {
@@ -223,11 +246,9 @@ impl Plan {
             Connection::Rc => true,
             Connection::Uc => matches!(operation, Operation::Send | Operation::Write),
             Connection::Ud => operation == Operation::Send,
+            Connection::Srd => operation != Operation::Atomic && self.longest_of(operation) > 0,
         };
-        let size_or = |usual: usize| {
-            self.size
-                .unwrap_or(usual.min(self.longest.unwrap_or(usual)))
-        };
+        let size_or = |usual: usize| self.size.unwrap_or(usual.min(self.longest_of(operation)));
         let sizes = if !is_carried {
             Vec::new()
         } else if operation == Operation::Atomic {
@@ -248,6 +269,10 @@ impl Plan {
                 test,
                 operation,
                 is_latency,
+                uses_receives: match operation {
+                    Operation::Write => is_latency && self.connection == Connection::Srd,
+                    _ => operation == Operation::Send,
+                },
                 size,
             })
             .collect()

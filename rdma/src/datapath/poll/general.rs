@@ -19,7 +19,7 @@ use crate::types::cause::{Cause, Failure};
 use crate::work::completion::{Completion, DatagramInfo, Detail, Kind, PREFIX_BYTES};
 
 /// Breaks if there is nothing to do. Otherwise there was progress, which may be a completion.
-type Step = ControlFlow<(), Option<Completion>>;
+pub(super) type Step = ControlFlow<(), Option<Completion>>;
 
 impl Poller {
     /// Stages the next completion, if there is one.
@@ -40,7 +40,22 @@ impl Poller {
         if self.run.is_some() {
             return ControlFlow::Continue(self.next_of_run());
         }
-        let cqe = with_ring!(AnyCompletionRing, &mut self.ring, |ring| ring.peek_entry());
+        let cqe = with_ring!(AnyCompletionRing, &mut self.ring, |ring| {
+            if ring.is_unordered() {
+                return self.step_unordered();
+            }
+            ring.peek_entry()
+        });
+        self.step_at(cqe, Self::take_entry)
+    }
+
+    /// `cqe` is what the ring was just seen to hold.
+    #[inline(always)]
+    pub(super) fn step_at(
+        &mut self,
+        cqe: Option<Option<Entry>>,
+        take: impl FnOnce(&mut Self, &Entry) -> Option<Option<Completion>>,
+    ) -> Step {
         if self.notices.are_pending()
             && let Some(step) = self.process_notices(cqe.is_none())
         {
@@ -49,15 +64,23 @@ impl Poller {
         let Some(entry) = cqe else {
             return ControlFlow::Break(());
         };
-        let taken = entry.and_then(|entry| match entry.side {
-            Side::Send => self.take_any_send(&entry),
-            Side::Receive => self.take_any_receive(&entry).map(Some),
-        });
+        let taken = match entry {
+            Some(entry) => take(self, &entry),
+            None => None,
+        };
         if taken.is_none() {
             // It completes no outstanding request.
             advance(&mut self.ring);
         }
         ControlFlow::Continue(taken.flatten())
+    }
+
+    #[inline(always)]
+    pub(super) fn take_entry(&mut self, entry: &Entry) -> Option<Option<Completion>> {
+        match entry.side {
+            Side::Send => self.take_any_send(entry),
+            Side::Receive => self.take_any_receive(entry).map(Some),
+        }
     }
 
     /// `None` if the ring comes first.

@@ -9,6 +9,7 @@ mod end;
 mod general;
 mod health;
 mod table;
+mod unordered;
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use self::end::{End, Sends};
 pub(super) use self::end::{QueueEnd, Requests};
 use self::health::HealthCheck;
 use self::table::Table;
+pub(super) use self::unordered::Reordering;
 use super::notices::Notices;
 use super::slot::{Finished, InFlight, Tag};
 use crate::device::Context;
@@ -162,11 +164,18 @@ impl Poller {
     /// As for [`take_send`](Self::take_send), but the CQE is not the oldest request's.
     #[inline(never)]
     fn start_run(&mut self, queue: u32, counter: u16) {
-        if let Some(end) = self.sends.cached(queue)
-            && let Some(earlier) = end.find(counter)
-        {
+        let Some(end) = self.sends.cached(queue) else {
+            return;
+        };
+        let earlier = with_ring!(AnyCompletionRing, &mut self.ring, |ring| {
+            match ring.is_unordered() {
+                true => end.bring_forward(counter).map(|()| 0),
+                false => end.find(counter),
+            }
+            .inspect(|_| ring.advance())
+        });
+        if let Some(earlier) = earlier {
             self.lend_run(queue, earlier + 1);
-            advance(&mut self.ring);
         }
     }
 

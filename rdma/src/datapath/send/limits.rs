@@ -1,6 +1,6 @@
 //! What a send queue accepts.
 
-use rdma_providers::work::{Operation, Segment};
+use rdma_providers::work::{Operation, Segment, SrdAction};
 
 use crate::types::error::PostErrorKind;
 use crate::work::completion::Kind;
@@ -12,6 +12,8 @@ pub(in crate::datapath) struct Limits {
     pub scope: Scope,
     pub lengths: Lengths,
     pub is_datagram: bool,
+    /// On SRD, whose SENDs count as datagrams: the longest WRITE and READ, or 0 if the device has none.
+    pub srd: Option<[u32; 2]>,
     pub has_atomics: bool,
     /// The device may leave a READ's or an atomic's result for the CPU to copy.
     pub scatters: bool,
@@ -21,20 +23,30 @@ pub(in crate::datapath) struct Limits {
 
 /// The longest registered and the longest inline payload, for connected requests and for datagrams.
 ///
-/// The other transport's are 0, so the length check also keeps its requests out of the ring.
+/// The other transport's are 0, so the length check also keeps its requests out of the ring. SRD has
+/// [its own two](Limits::srd) in place of the connected ones.
 #[derive(Clone, Copy, Default)]
 pub(in crate::datapath) struct Lengths([[u32; 2]; 2]);
 
 impl Lengths {
-    pub fn new(is_datagram: bool, message: u32, inline: u32) -> Self {
-        let mut lengths = Self::default();
-        lengths.0[usize::from(is_datagram)] = [message, inline];
+    pub fn new(limits: &Limits, message: u32, inline: u32) -> Self {
+        let mut lengths = Self([limits.srd.unwrap_or_default(), [0; 2]]);
+        lengths.0[usize::from(limits.is_datagram)] = [message, inline];
         lengths
     }
 
     #[inline(always)]
     pub fn longest(&self, is_datagram: bool, is_inline: bool) -> usize {
         self.0[usize::from(is_datagram)][usize::from(is_inline)] as usize
+    }
+
+    #[inline(always)]
+    fn longest_for(&self, plan: &Plan<'_>, is_inline: bool) -> usize {
+        match plan.srd_action() {
+            Some(SrdAction::Write { .. }) => self.0[0][0] as usize,
+            Some(SrdAction::Read { .. }) => self.0[0][1] as usize,
+            _ => self.longest(plan.is_datagram(), is_inline),
+        }
     }
 
     /// Whether a payload of `local` bytes, or room for that many, suits the request and is not empty.
@@ -44,7 +56,7 @@ impl Lengths {
             Need::Source { room } => (local, room),
             Need::Sink { length } => (length, local),
         };
-        length.wrapping_sub(1) < room.min(self.longest(plan.is_datagram(), is_inline))
+        length.wrapping_sub(1) < room.min(self.longest_for(plan, is_inline))
     }
 }
 
@@ -96,6 +108,11 @@ impl Limits {
             "requests are typed by transport"
         );
         self.check_operation(plan)?;
+        match (plan.srd_action(), self.srd) {
+            (Some(SrdAction::Write { .. }), Some([0, _])) => Err(PostErrorKind::WriteUnsupported),
+            (Some(SrdAction::Read { .. }), Some([_, 0])) => Err(PostErrorKind::ReadUnsupported),
+            _ => Ok(()),
+        }?;
         let local = inline.map_or(list.length(), <[u8]>::len);
         let is_empty = local == 0 && plan.need.filled() == 0;
         if !is_empty && !self.lengths.allow(plan, local, inline.is_some()) {
@@ -103,6 +120,7 @@ impl Limits {
         }
         list.check_count(match plan.kind {
             Kind::COMPARE_SWAP | Kind::FETCH_ADD => 1,
+            Kind::READ | Kind::WRITE if self.srd.is_some() => 1,
             Kind::READ => self.read_segments.into(),
             _ => self.segments.into(),
         })
@@ -112,7 +130,12 @@ impl Limits {
     fn check_operation(&self, plan: &Plan<'_>) -> Result<(), PostErrorKind> {
         const WORD: usize = size_of::<u64>();
         match plan.operation {
-            Operation::Datagram { .. } if plan.domain != self.scope.domain => {
+            Operation::Srd { .. } if self.srd.is_none() => {
+                unreachable!("requests are typed by transport")
+            }
+            Operation::Datagram { .. } | Operation::Srd { .. }
+                if plan.domain != self.scope.domain =>
+            {
                 Err(PostErrorKind::ForeignDestination)
             }
             Operation::CompareSwap { at, .. } | Operation::FetchAdd { at, .. } => {
@@ -133,9 +156,11 @@ impl Limits {
 
     /// Names the limit that a refused length has passed.
     fn explain_length(&self, plan: &Plan<'_>, length: usize) -> PostErrorKind {
-        let limit = self.lengths.longest(self.is_datagram, false);
+        let limit = self.lengths.longest_for(plan, false);
         match plan.need {
-            Need::Source { room } if self.is_datagram && length > room.min(limit) => {
+            Need::Source { room }
+                if self.is_datagram && self.srd.is_none() && length > room.min(limit) =>
+            {
                 let mtu = room.min(limit);
                 PostErrorKind::DatagramTooLong { length, mtu }
             }
@@ -146,6 +171,9 @@ impl Limits {
                 length: wanted,
                 capacity: length,
             },
+            Need::Sink { length } if length > limit => {
+                PostErrorKind::MessageTooLong { length, limit }
+            }
             _ if length > limit => PostErrorKind::MessageTooLong { length, limit },
             _ => PostErrorKind::InlineTooLong {
                 length,

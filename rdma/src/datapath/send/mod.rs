@@ -61,8 +61,8 @@ impl Sender {
         capabilities: Capabilities,
         pair: Arc<PairState>,
     ) -> Self {
-        // A ring that cannot post a flush must leave no request unsignalled.
-        let longest_run = if capabilities.can_post_nothing {
+        // A ring that cannot post a flush must leave no request unsignalled, which SRD's never are.
+        let longest_run = if capabilities.can_post_nothing || limits.srd.is_some() {
             slots.depth() / 2
         } else {
             0
@@ -106,7 +106,7 @@ impl Sender {
     }
 
     fn set_lengths(&mut self, message: u32, inline: u32) {
-        self.limits.lengths = Lengths::new(self.limits.is_datagram, message, inline);
+        self.limits.lengths = Lengths::new(&self.limits, message, inline);
         self.set_open_batches(self.open_batches);
     }
 
@@ -163,6 +163,17 @@ impl Sender {
         {
             let signaled = decide_signal(&mut self.signaling, &self.limits, &plan, place, &vacancy);
             let buffers = take_memory(&plan, local, vacancy.number());
+            if plan.srd_action().is_some() {
+                // SAFETY: as below, and the limits allow this request only on an SRD queue pair.
+                return Ok(unsafe {
+                    let ring = self.ring.of_srd();
+                    let written = write_simple(ring, place, vacancy, &plan, simple, buffers, true);
+                    if let Place::Alone = place {
+                        ring_doorbell(ring, false, &self.pair, written, true);
+                    }
+                    written
+                });
+            }
             // SAFETY: the limits allow the request, and `buffers` or an attachment keeps its memory.
             // The lengths are 0 if a batch other than `place`'s has left a WQE unfinished.
             return Ok(with_ring!(

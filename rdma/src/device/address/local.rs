@@ -42,6 +42,7 @@ pub(crate) struct Origin {
     pub(super) versions: RoceVersions,
     lid: u16,
     pub is_ethernet: bool,
+    pub is_efa: bool,
     /// Packets carry a global route header even within the subnet.
     pub(super) is_global: bool,
     port_mtu: PathMtu,
@@ -192,6 +193,7 @@ impl Origin {
             versions: RoceVersions::empty(),
             lid: if is_ethernet { 0 } else { attributes.lid },
             is_ethernet,
+            is_efa: attributes.link_layer == LinkLayer::Efa,
             is_global: attributes.needs_global_route,
             port_mtu: attributes.active_mtu,
             mtu_limit: attributes.active_mtu,

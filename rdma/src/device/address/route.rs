@@ -68,6 +68,20 @@ impl Origin {
     /// The peer's GID, if packets to it need one.
     fn destination_gid(&self, peer: RemotePort) -> Result<Option<Gid>> {
         let address = peer.address;
+        if self.is_efa {
+            return match address.gid() {
+                Some(gid) if address.lid() == 0 => Ok(Some(gid)),
+                None if address.lid() == 0 => unreachable(
+                    "the peer's GID is not known (this device gives a sender's only if there is a \
+                     destination on it: have the peer send its endpoint, and make one from that)"
+                        .to_owned(),
+                ),
+                _ => unreachable(format!(
+                    "this port is on EFA, and the peer's address is {address} (put both ends on one \
+                     kind of network)"
+                )),
+            };
+        }
         if self.is_ethernet && (address.gid().is_none() || address.lid() != 0) {
             return unreachable(format!(
                 "this port is on Ethernet, and the peer's address is {address} (put both ends on one \

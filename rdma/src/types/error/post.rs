@@ -17,7 +17,7 @@ pub enum PostErrorKind {
     },
     /// The scatter/gather list is too long.
     #[error(
-        "it has {count} segments and the limit is {limit} (raise `segments` in the queue's caps; an atomic takes 1)"
+        "it has {count} segments and the limit is {limit} (raise `segments` in the queue's caps; an atomic takes 1, as do SRD's WRITE and READ)"
     )]
     #[non_exhaustive]
     TooManySegments {
@@ -103,6 +103,16 @@ pub enum PostErrorKind {
     /// The device has no atomics.
     #[error("this device does not support atomics")]
     AtomicsUnsupported,
+    /// This generation of EFA has no READ.
+    #[error(
+        "this generation of EFA has no RDMA READ (see `max_srd_read`, and have the peer SEND instead)"
+    )]
+    ReadUnsupported,
+    /// This generation of EFA has no WRITE.
+    #[error(
+        "this generation of EFA has no RDMA WRITE (see `max_srd_write`, and SEND instead, or have the peer READ)"
+    )]
+    WriteUnsupported,
     /// A buffer has no key in the queue's protection domain.
     #[error(
         "a buffer is not registered in the queue's protection domain (add the domain with `also_in`)"

@@ -19,7 +19,8 @@ impl CompletionQueue {
     /// is for ever. It misses none, whenever it arrives.
     ///
     /// # Errors
-    /// The device is gone, and every request has been handed back.
+    /// The device is gone, and every request has been handed back. Or it is an early EFA, which has no
+    /// completion events and must be polled.
     #[doc(alias = "ibv_get_cq_event")]
     pub fn wait(&mut self, timeout: Duration) -> Result<Option<Completion>> {
         let deadline = Deadline::after(timeout);
@@ -56,7 +57,7 @@ impl CompletionQueue {
     }
 
     /// As [`arm`](Self::arm), but for the next [solicited](crate::SendRequest::solicited) message or
-    /// failure only. Soft-RoCE does not count failures.
+    /// failure only. Soft-RoCE does not count failures, and EFA counts every completion.
     ///
     /// # Errors
     /// The device is gone.
@@ -74,6 +75,12 @@ impl CompletionQueue {
                 Err(errno) => break Err(errno),
             }
         });
+        if armed == Err(Errno::EOPNOTSUPP) {
+            return Err(Error::Unsupported {
+                operation: WAIT,
+                reason: "this device has no completion events (poll the queue instead)".to_owned(),
+            });
+        }
         if armed == Err(Errno::EIO) {
             shared.context.give_up();
         }

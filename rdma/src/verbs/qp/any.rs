@@ -10,7 +10,7 @@ use crate::device::address::LocalAddress;
 use crate::types::error::{Error, Refused, Result};
 use crate::types::mtu::{Mtu, Negotiated, PathMtu};
 use crate::types::state::{HasOwnRq, OwnRq, Receives, Reset, State};
-use crate::types::transport::{Connected, Datagram, Reliable, SameTransport, Transport, Ud};
+use crate::types::transport::{Addressed, Connected, Reliable, SameTransport, Srd, Transport, Ud};
 use crate::work::completion::DatagramSender;
 use crate::work::destination::Destination;
 use crate::work::request::{PostError, PostErrorKind, Request, Sink};
@@ -192,9 +192,9 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
     pub fn destination<P: SameTransport<T>, M: Mtu>(
         &self,
         peer: &Endpoint<P, M>,
-    ) -> Result<Destination>
+    ) -> Result<Destination<T::Peer>>
     where
-        T: Datagram,
+        T: Addressed,
     {
         self.core.destination(&peer.description)
     }
@@ -203,9 +203,9 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
     ///
     /// # Errors
     /// Also if it is in Reset or the error state.
-    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination>
+    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination<T::Peer>>
     where
-        T: Datagram,
+        T: Addressed,
     {
         self.core.reply_to(sender)
     }
@@ -335,6 +335,16 @@ impl<T: Connected, R: Receives> AnyQueuePair<T, R> {
 
 impl<R: Receives> AnyQueuePair<Ud, R> {
     /// Lets it receive datagrams.
+    ///
+    /// # Errors
+    /// It is not in Init, or has failed.
+    pub fn ready_to_receive(&mut self) -> Result<()> {
+        self.core.listen()
+    }
+}
+
+impl<R: Receives> AnyQueuePair<Srd, R> {
+    /// Lets it receive messages.
     ///
     /// # Errors
     /// It is not in Init, or has failed.

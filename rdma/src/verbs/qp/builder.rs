@@ -18,7 +18,7 @@ use crate::memory::domain::ProtectionDomain;
 use crate::types::error::{Error, Result, check_count, check_range};
 use crate::types::last_failure;
 use crate::types::state::{NoReceivesYet, OwnRq, OwnSq, Receives, Reset, Sends, SharedRq, Unset};
-use crate::types::transport::{CanShareReceives, Datagram, Reliable, SameTransport, Transport};
+use crate::types::transport::{Addressed, CanShareReceives, Reliable, SameTransport, Transport};
 use crate::types::util::next_id;
 use crate::verbs::cq::CompletionQueueHandle;
 use crate::verbs::srq::SharedReceiveQueueHandle;
@@ -153,7 +153,7 @@ impl<T: Transport, Sq, Rq> QueuePairBuilder<T, Sq, Rq> {
     #[doc(alias = "qkey")]
     pub fn q_key(self, q_key: u32) -> Self
     where
-        T: Datagram,
+        T: Addressed,
     {
         Self::of(QueuePairConfig {
             q_key,
@@ -206,6 +206,14 @@ impl QueuePairConfig {
         let (context, is_datagram) = (self.domain.context(), transport == Kind::Ud);
         let limits = &context.attributes;
         context.check_present(CREATE)?;
+        let srd = context.driver.srd();
+        if transport == Kind::Srd && srd.is_none() {
+            return Err(Error::Unsupported {
+                operation: CREATE,
+                reason: "only EFA has SRD (use `Rc` on this device, or try SRD on `sim:efa`)"
+                    .to_owned(),
+            });
+        }
         for queue in [send_cq, recv_cq] {
             context.check_owns(CREATE, "completion queue", &queue.context)?;
         }
@@ -233,8 +241,8 @@ impl QueuePairConfig {
             ReceiveSide::Own(caps) => (
                 driver::Receives::Own(caps.checked(
                     is_datagram,
-                    limits.max_depth,
-                    limits.max_segments,
+                    srd.map_or(limits.max_depth, |srd| srd.max_recv_depth as usize),
+                    srd.map_or(limits.max_segments, |srd| srd.max_recv_segments as usize),
                 )?),
                 *caps,
                 None,
@@ -297,7 +305,10 @@ impl QueuePairConfig {
             lifeline: Default::default(),
             transport,
             number,
-            q_key: if is_datagram { self.q_key } else { 0 },
+            q_key: match transport {
+                Kind::Ud | Kind::Srd => self.q_key,
+                Kind::Rc | Kind::Uc => 0,
+            },
             read_depth: whole_power_of_two(read_depth),
             domain: self.domain.clone(),
         }))

@@ -40,7 +40,7 @@ pub(super) fn init(
             0,
         ),
         Transport::Uc => (Mask::ACCESS_FLAGS, Access::REMOTE_WRITE, 0),
-        Transport::Ud => (Mask::QKEY, Access::empty(), q_key),
+        Transport::Ud | Transport::Srd => (Mask::QKEY, Access::empty(), q_key),
     };
     ModifyQp {
         port_num: origin.port.number(),
@@ -131,6 +131,15 @@ pub(super) fn ready_to_send(sq_psn: u32, reliable: Option<(Retries, u8)>) -> Res
         min_rnr_timer: timers::rnr_delay_code(retries.rnr_delay)?,
         ..with(Stage::Rts, mask)
     })
+}
+
+/// For SRD, on a device that can wait for a receive.
+pub(super) fn ready_to_send_patiently(sq_psn: u32) -> ModifyQp {
+    ModifyQp {
+        sq_psn,
+        rnr_retry: RNR_RETRY_FOR_EVER,
+        ..with(Stage::Rts, Mask::SQ_PSN | Mask::RNR_RETRY)
+    }
 }
 
 /// The inverse of `ready_to_send`'s RNR retry count.

@@ -93,7 +93,7 @@ impl Core {
             ));
         }
         if self.queues.is_using(attached.uses()) {
-            let reason = "a request that names it is outstanding (poll its completion; `flush` makes an unsignalled one complete)";
+            let reason = "a request that names it is outstanding, or on EFA an earlier one (poll its completion; `flush` makes an unsignalled one complete)";
             return Err(Refused::new(Error::InUse { operation, reason }, attached));
         }
         drop(attached);

@@ -13,7 +13,7 @@ use crate::device::address::{Gid, PortAddress, RemotePort, RoceVersions};
 use crate::types::encoding::{Envelope, serde_by_encoding, write_text};
 use crate::types::error::{Error, Result, check_number, check_range};
 use crate::types::mtu::{Mtu, Negotiated, PathMtu};
-use crate::types::transport::{Datagram, Reliable, Transport, name_of};
+use crate::types::transport::{Addressed, Reliable, Transport, name_of};
 
 pub(super) const MAX_PSN: u32 = (1 << 24) - 1;
 
@@ -63,8 +63,8 @@ const VERSION_1: Envelope = Envelope {
     ..ENVELOPE
 };
 pub(super) const ENCODED_BYTES: usize = 3 + size_of::<Body>();
-/// A transport's code is its place here. The next, 3, is for SRD.
-const TRANSPORTS: [Kind; 3] = [Kind::Rc, Kind::Uc, Kind::Ud];
+/// A transport's code is its place here.
+const TRANSPORTS: [Kind; 4] = [Kind::Rc, Kind::Uc, Kind::Ud, Kind::Srd];
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -95,8 +95,10 @@ struct Fields {
 }
 
 impl Description {
-    fn check(&self) -> Result<()> {
-        check_number(self.number)?;
+    fn check(&self, transport: Kind) -> Result<()> {
+        // EFA, which has no LIDs, counts its queue pairs from 0.
+        let may_be_efa = matches!(transport, Kind::Ud | Kind::Srd) && self.port.address.lid() == 0;
+        check_number(self.number.max(may_be_efa.into()))?;
         check_range("a PSN", self.psn, 0, MAX_PSN)
     }
 
@@ -158,7 +160,7 @@ impl Description {
             q_key: fields.q_key.get(),
             is_foreign: flags & flag::FOREIGN != 0,
         };
-        description.check().map(|()| description)
+        description.check(expected).map(|()| description)
     }
 
     /// The MTU of a connection to this endpoint. Both ends come to the same answer.
@@ -183,7 +185,7 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
     }
 
     fn checked(description: Description) -> Result<Self> {
-        description.check()?;
+        description.check(T::KIND)?;
         if let Some(fixed) = M::FIXED {
             description.agree_on_mtu(fixed, true)?;
         }
@@ -224,7 +226,7 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
     #[must_use]
     pub fn with_q_key(mut self, q_key: u32) -> Self
     where
-        T: Datagram,
+        T: Addressed,
     {
         self.description.q_key = q_key;
         self
@@ -261,7 +263,7 @@ impl<T: Transport, M: Mtu> Endpoint<T, M> {
     /// The Q_Key that datagrams to it must carry.
     pub fn q_key(&self) -> u32
     where
-        T: Datagram,
+        T: Addressed,
     {
         self.description.q_key
     }

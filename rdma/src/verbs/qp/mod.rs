@@ -141,7 +141,8 @@ macro_rules! in_any_state {
         /// later `attach` or `detach`, or when the queue pair is dropped.
         ///
         /// # Errors
-        /// A request that names it has yet to be polled, or it belongs to another queue pair.
+        /// A request that names it has yet to be polled, or on EFA an earlier one. Or it belongs to
+        /// another queue pair.
         pub fn detach<M: $crate::Attachable>(
             &mut self,
             attached: $crate::Attached<M>,

@@ -14,6 +14,7 @@ use super::{Retries, Stage};
 use crate::device::address::Origin;
 use crate::types::error::{Error, Result, check_range};
 use crate::types::mtu::PathMtu;
+use crate::types::transport::Addressed;
 use crate::work::completion::{Cause, DatagramSender};
 use crate::work::destination::{AddressHandle, Destination};
 
@@ -183,7 +184,7 @@ impl Core {
         Ok(())
     }
 
-    /// For UD.
+    /// For UD and SRD.
     pub fn listen(&mut self) -> Result<()> {
         self.link_in(TO_RTR, Stage::Init)?;
         self.advance(TO_RTR, &Stage::Rtr.command())
@@ -192,9 +193,15 @@ impl Core {
     pub fn ready_to_send(&mut self, retries: Retries) -> Result<()> {
         let (operation, is_reliable) = ("move the queue pair to RTS", self.transport == Kind::Rc);
         let retries = retries.suited_to(self.domain.device())?;
+        let is_patient =
+            self.transport == Kind::Srd && self.domain.context().attributes.srd_waits_for_receives;
         let link = self.link_in(operation, Stage::Rtr)?;
-        let command =
-            command::ready_to_send(link.psn, is_reliable.then_some((retries, link.read_depth)))?;
+        let command = match is_patient {
+            true => command::ready_to_send_patiently(link.psn),
+            false => {
+                command::ready_to_send(link.psn, is_reliable.then_some((retries, link.read_depth)))?
+            }
+        };
         self.advance(operation, &command)
     }
 
@@ -249,17 +256,17 @@ impl Core {
             .map_err(|errno| Error::kernel(operation, errno))
     }
 
-    pub fn destination(&self, peer: &Description) -> Result<Destination> {
+    pub fn destination<T: Addressed>(&self, peer: &Description) -> Result<Destination<T>> {
         let handle = AddressHandle::new(&self.domain, &self.link(ADDRESS)?.origin, peer.port)?;
         Ok(handle
-            .destination(peer.number, peer.q_key)?
+            .into_destination(peer.number, peer.q_key)?
             .limited_to(peer.mtu))
     }
 
-    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination> {
+    pub fn reply_to<T: Addressed>(&self, sender: DatagramSender) -> Result<Destination<T>> {
         let origin = &self.link(ADDRESS)?.origin;
         AddressHandle::new(&self.domain, origin, origin.mirroring(sender.port()))?
-            .destination(sender.number(), self.q_key)
+            .into_destination(sender.number(), self.q_key)
     }
 }
 

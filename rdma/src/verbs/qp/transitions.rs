@@ -9,7 +9,7 @@ use crate::types::state::{
     CanBecomeErrored, CanBecomeRtr, CanBecomeRts, CanInit, CanReceive, CanSend, Errored, Init,
     Receives, Reset, Rtr, Rts, State,
 };
-use crate::types::transport::{Connected, Datagram, Reliable, SameTransport, Transport, Ud};
+use crate::types::transport::{Addressed, Connected, Reliable, SameTransport, Srd, Transport, Ud};
 use crate::work::completion::DatagramSender;
 use crate::work::destination::Destination;
 
@@ -80,7 +80,8 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
         self.core.link.as_ref().expect(PAST_RESET).mtu
     }
 
-    /// The longest message that it can send: the port's maximum, or on UD the MTU.
+    /// The longest message that it can send: the port's maximum, or on UD the MTU. SRD's WRITEs
+    /// and READs have [limits of their own](crate::DeviceAttributes::max_srd_write).
     pub fn max_message(&self) -> usize
     where
         S: CanReceive,
@@ -88,7 +89,8 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
         self.core.queues.sender.max_message()
     }
 
-    /// Lets it send, on RC with the default [`Retries`].
+    /// Lets it send, on RC with the default [`Retries`]. On SRD too a sender waits for a slow receiver
+    /// for as long as it takes, [if the device can](crate::DeviceAttributes::srd_waits_for_receives).
     ///
     /// # Errors
     /// It has failed since the last transition.
@@ -136,7 +138,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
         self.step(Core::reset)
     }
 
-    /// Lets a UC or UD queue pair send again after a failed send, where the device has stopped only
+    /// Lets a UC, UD or SRD queue pair send again after a failed send, where the device has stopped only
     /// its [send queue](crate::Stage::SendErrored). It does nothing to a healthy one.
     ///
     /// # Errors
@@ -149,17 +151,20 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
         self.core.resume()
     }
 
-    /// Resolves the route to a UD peer. On RoCE this may block for a second. Datagrams above the
-    /// peer's MTU are then refused too.
+    /// Resolves the route to a UD or SRD peer. On RoCE this may block for a second. UD datagrams above
+    /// the peer's MTU are then refused too.
+    ///
+    /// On EFA this also makes the peer's device known to the protection domain, until that has no
+    /// queue pair or destination left. Only a known device may WRITE or READ here.
     ///
     /// # Errors
     /// The peer cannot be reached.
     pub fn destination<P: SameTransport<T>, M: SameMtu<S::Mtu>>(
         &self,
         peer: &Endpoint<P, M>,
-    ) -> Result<Destination>
+    ) -> Result<Destination<T::Peer>>
     where
-        T: Datagram,
+        T: Addressed,
         S: CanReceive,
     {
         self.core.destination(&peer.description)
@@ -170,11 +175,12 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
     /// Keep the result for further replies: on RoCE this may block for a second.
     ///
     /// # Errors
-    /// The sender cannot be reached.
+    /// The sender cannot be reached. Or it is not [known](Self::destination), and this generation of
+    /// EFA does not give a stranger's address.
     #[doc(alias = "ibv_create_ah_from_wc")]
-    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination>
+    pub fn reply_to(&self, sender: DatagramSender) -> Result<Destination<T::Peer>>
     where
-        T: Datagram,
+        T: Addressed,
         S: CanReceive,
     {
         self.core.reply_to(sender)
@@ -205,6 +211,19 @@ impl<S: State, R: Receives> QueuePair<Ud, S, R> {
     /// # Errors
     /// It has failed since the last transition.
     pub fn ready_to_receive(self) -> Moved<Ud, S, Rtr<S::Mtu>, R>
+    where
+        S: CanBecomeRtr,
+    {
+        self.step(Core::listen)
+    }
+}
+
+impl<S: State, R: Receives> QueuePair<Srd, S, R> {
+    /// Lets it receive messages, from anyone who knows its Q_Key.
+    ///
+    /// # Errors
+    /// It has failed since the last transition.
+    pub fn ready_to_receive(self) -> Moved<Srd, S, Rtr<S::Mtu>, R>
     where
         S: CanBecomeRtr,
     {

@@ -37,7 +37,8 @@ impl DatagramSender {
         }
     }
 
-    /// Its port.
+    /// Its port. On EFA, that may lack a GID until this end has made a destination on it: see
+    /// [`reply_to`](crate::QueuePair::reply_to).
     pub fn address(&self) -> PortAddress {
         self.address
     }
@@ -61,6 +62,8 @@ pub enum PacketType {
     RoceV2Ipv4,
     /// RoCE v2 over IPv6.
     RoceV2Ipv6,
+    /// AWS's own, on EFA.
+    Efa,
     /// The device reported a value that has no defined meaning.
     Unknown,
 }
@@ -73,7 +76,7 @@ impl PacketType {
             Self::RoceV1 => Some(0),
             Self::RoceV2Ipv6 => Some(1),
             Self::RoceV2Ipv4 => Some(2),
-            Self::InfiniBand | Self::Unknown => None,
+            Self::InfiniBand | Self::Efa | Self::Unknown => None,
         }
     }
 }
@@ -103,6 +106,20 @@ impl DatagramInfo {
         self.packet_type
     }
 
+    /// `gid` is missing if the device does not know the sender, and does not say who it is.
+    pub(crate) fn of_efa(gid: Option<Gid>, number: u32) -> Self {
+        let sender = DatagramSender {
+            address: PortAddress::new(0, gid),
+            version: RoceVersions::empty(),
+            number,
+        };
+        Self {
+            sender,
+            service_level: 0,
+            packet_type: PacketType::Efa,
+        }
+    }
+
     pub(crate) fn new(cqe: Datagram, prefix: &[u8; PREFIX_BYTES], is_ethernet: bool) -> Self {
         let (packet_type, address) = if is_ethernet {
             let (packet_type, layout) = match cqe.packet_type {
@@ -127,7 +144,7 @@ impl DatagramInfo {
             version: match packet_type {
                 PacketType::RoceV1 => RoceVersions::V1,
                 PacketType::RoceV2Ipv4 | PacketType::RoceV2Ipv6 => RoceVersions::V2,
-                PacketType::InfiniBand | PacketType::Unknown => RoceVersions::empty(),
+                _ => RoceVersions::empty(),
             },
             number: cqe.queue_pair,
         };

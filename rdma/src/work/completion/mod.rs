@@ -82,9 +82,9 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// A SEND was acknowledged (RC) or has left (UC, UD).
+    /// A SEND was acknowledged (RC, SRD) or has left (UC, UD).
     Sent,
-    /// A WRITE was acknowledged (RC) or has left (UC).
+    /// A WRITE was acknowledged (RC, SRD) or has left (UC).
     Written,
     /// A READ's bytes have arrived.
     Read,
@@ -168,7 +168,7 @@ impl Completion {
         )
     }
 
-    /// Where a received datagram came from.
+    /// Where a receive on UD or SRD came from.
     #[inline]
     pub fn datagram(&self) -> Option<DatagramInfo> {
         match self.detail {

@@ -26,10 +26,10 @@ use crate::types::util::Sealed;
 )]
 pub trait Source: Local {}
 
-/// A [`Source`] that is registered, and so can be part of a list.
+/// A [`Source`] that is registered, and so can be part of a list, or of an SRD WRITE.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be part of a gather list",
-    note = "inline data must be a request's whole payload; copy it into a `Buffer`"
+    message = "`{Self}` cannot be part of a gather list, or of an SRD WRITE",
+    note = "inline data must be a request's whole payload, and on SRD a SEND's; copy it into a `Buffer`"
 )]
 pub trait Registered: Source {}
 
@@ -200,6 +200,7 @@ impl List {
 impl Sealed for () {}
 impl Local for () {}
 impl Source for () {}
+impl Registered for () {}
 impl Sink for () {}
 impl OwnedSink for () {}
 

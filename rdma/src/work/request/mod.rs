@@ -3,12 +3,14 @@
 pub(crate) mod local;
 pub(crate) mod plan;
 mod refusal;
+mod srd;
 
 use rdma_providers::work::Operation;
 
 pub use local::{OwnedSink, Registered, Sink, Source};
 use plan::{Need, Options, Plan, Split};
 pub use refusal::PostError;
+pub use srd::{SrdRead, SrdRequest, SrdSend, SrdWrite};
 
 pub use crate::types::error::PostErrorKind;
 
@@ -23,7 +25,8 @@ use crate::work::destination::Destination;
 #[doc(alias = "ibv_send_wr")]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a request for a `{T}` queue pair",
-    note = "wrap the memory in a `SendRequest`, `WriteRequest`, `ReadRequest` or `AtomicRequest`"
+    note = "wrap the memory in a `SendRequest`, `WriteRequest`, `ReadRequest` or `AtomicRequest`",
+    note = "an `SrdRequest` is for `Srd` alone, which takes no other"
 )]
 pub trait Request<T: Transport>: Split {}
 

@@ -1,6 +1,6 @@
 //! A request as the send queue sees it, whatever its type was.
 
-use rdma_providers::work::Operation;
+use rdma_providers::work::{Operation, SrdAction};
 
 use super::local::{Extent, Local};
 use crate::types::util::Sealed;
@@ -50,7 +50,7 @@ pub struct Plan<'a> {
     pub(crate) kind: Kind,
     pub(crate) need: Need,
     pub(crate) options: Options,
-    /// A datagram's destination's protection domain.
+    /// The destination's protection domain, on UD and SRD.
     pub(crate) domain: u64,
     /// An atomic's target's length.
     pub(crate) remote_length: usize,
@@ -71,7 +71,18 @@ impl<'a> Plan<'a> {
 
     #[inline(always)]
     pub(crate) fn is_datagram(&self) -> bool {
-        matches!(self.operation, Operation::Datagram { .. })
+        matches!(
+            self.operation,
+            Operation::Datagram { .. } | Operation::Srd { .. }
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn srd_action(&self) -> Option<SrdAction> {
+        match self.operation {
+            Operation::Srd { action, .. } => Some(action),
+            _ => None,
+        }
     }
 
     #[inline(always)]

@@ -84,6 +84,7 @@ impl Turn<'_> {
     fn send_srd(&mut self, peer: IpAddr, bytes: Vec<u8>) {
         self.worked = true;
         if self.port.up {
+            self.counters.packets_sent += 1;
             let envelope = Envelope::new(self.port.home, peer);
             self.outbox.frames.push(Frame { envelope, bytes });
         }

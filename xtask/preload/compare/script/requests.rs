@@ -72,7 +72,7 @@ impl Script {
             _ if self.is_marathon => SEND,
             Transport::Rc => self.rng.u32(RDMA_WRITE..=ATOMIC_FETCH_AND_ADD),
             Transport::Uc => self.rng.u32(RDMA_WRITE..=SEND_WITH_IMM),
-            Transport::Ud => self.rng.u32(SEND..=SEND_WITH_IMM),
+            Transport::Ud | Transport::Srd => self.rng.u32(SEND..=SEND_WITH_IMM),
         };
         if matches!(opcode, SEND | SEND_WITH_IMM | RDMA_WRITE_WITH_IMM) {
             let unclaimed = &mut self.receives_of(qp ^ 1).unclaimed;

@@ -1,0 +1,183 @@
+//! The send queue. It lies in the device's own memory, which is mapped write-combined: a WQE goes
+//! there in one burst, and is never read back or changed.
+
+use rdma_sys::{Errno, barrier, dma, mmio};
+use zerocopy::IntoBytes;
+
+use super::layout::{KEY_MASK, Range, SendWqe, WQE_BYTES, control, kind, opcode};
+use super::register::{Doorbell, Mapped};
+use crate::ids::IdCursor;
+use crate::work::{Operation, Payload, Remote, Segment, SendRing, SrdAction, Work, Written};
+
+pub struct SendQueue {
+    ring: Mapped,
+    doorbell: Doorbell,
+    ids: IdCursor,
+    /// Stands for a payload of no bytes.
+    empty: Segment,
+    /// One less than the number of slots.
+    mask: u16,
+    posted: u16,
+    /// `posted` at the latest doorbell.
+    rung: u16,
+    /// The most WQEs that one doorbell may cover.
+    max_batch: u16,
+    /// With this lap's phase.
+    control: u8,
+}
+
+impl SendQueue {
+    /// # Safety
+    /// `ring` holds `slots` WQEs, a power of two up to 2^15, and starts at a multiple of their size.
+    pub(super) unsafe fn new(
+        ring: Mapped,
+        slots: u32,
+        doorbell: Doorbell,
+        max_batch: u16,
+        ids: IdCursor,
+        empty: Segment,
+    ) -> Self {
+        Self {
+            ring,
+            doorbell,
+            ids,
+            empty,
+            mask: (slots - 1) as u16,
+            posted: 0,
+            rung: 0,
+            max_batch,
+            control: control::ALWAYS,
+        }
+    }
+
+    #[inline(always)]
+    fn ring_doorbell(&mut self) {
+        let posted = self.posted;
+        self.rung = posted;
+        barrier::after_write_combined();
+        self.doorbell.ring(posted.into());
+    }
+}
+
+#[inline(always)]
+fn local(segment: &Segment) -> Range {
+    Range {
+        length: segment.length,
+        key: segment.key & KEY_MASK,
+        address: segment.address,
+    }
+}
+
+// SAFETY: a WQE names only its payload's segments, or none of the empty one's bytes. Its CQE carries
+// its id, which no other outstanding request has.
+unsafe impl SendRing for SendQueue {
+    #[inline(always)]
+    fn next_counter(&self) -> u16 {
+        self.ids.peek()
+    }
+
+    /// Every request is signalled, and none is solicited or fenced.
+    #[inline(always)]
+    unsafe fn write(&mut self, work: Work<'_>, payload: Payload<'_>) -> Written {
+        let (to, action) = match work.operation {
+            Operation::Datagram { to, immediate } => (to, SrdAction::Send { immediate }),
+            Operation::Srd { to, action } => (to, action),
+            _ => unreachable!("EFA has only UD and SRD"),
+        };
+        let (opcode, remote, immediate) = match action {
+            SrdAction::Send { immediate } => (opcode::SEND, None, immediate),
+            SrdAction::Write { to, immediate } => (opcode::WRITE, Some(to), immediate),
+            SrdAction::Read { from } => (opcode::READ, Some(from), None),
+        };
+        let mut wqe = SendWqe {
+            id: self.ids.take(),
+            kind: kind::META | opcode | immediate.map_or(0, |_| kind::IMMEDIATE),
+            control: self.control,
+            queue_pair: to.queue_pair as u16,
+            count: 1,
+            immediate: immediate.unwrap_or(0),
+            address_handle: to.vector.words[0] as u16,
+            q_key: to.q_key,
+            ..SendWqe::default()
+        };
+        match payload {
+            Payload::Inline(bytes) => {
+                let mut data = [Range::default(); 2];
+                let room = data.as_mut_bytes();
+                // SAFETY: the length is within both slices.
+                unsafe {
+                    dma::copy(
+                        room.as_mut_ptr(),
+                        bytes.as_ptr(),
+                        bytes.len().min(room.len()),
+                    )
+                };
+                wqe.kind |= kind::INLINE;
+                wqe.count = bytes.len() as u16;
+                wqe.data = data;
+            }
+            Payload::Segments(segments) => {
+                let first = local(segments.first().unwrap_or(&self.empty));
+                wqe.data = match (remote, segments.get(1)) {
+                    (Some(Remote { address, key }), _) => [
+                        Range {
+                            address,
+                            key,
+                            ..first
+                        },
+                        first,
+                    ],
+                    (None, Some(second)) => {
+                        wqe.count = 2;
+                        [first, local(second)]
+                    }
+                    (None, None) => [first, Range::default()],
+                };
+            }
+        }
+
+        let (posted, mask) = (self.posted, self.mask);
+        let starts_batch = posted == self.rung;
+        self.posted = posted.wrapping_add(1);
+        if posted & mask == mask {
+            self.control ^= control::PHASE;
+        }
+        // SAFETY: the masked count is a slot's. The device reads WQEs in order, so with fewer
+        // outstanding than there are slots it has read this one.
+        let slot =
+            unsafe { (self.ring.start().as_ptr()).add(usize::from(posted & mask) * WQE_BYTES) };
+        if starts_batch {
+            barrier::before_write_combined();
+        }
+        // SAFETY: the slot is aligned and as long as the WQE.
+        unsafe { mmio::copy64(slot, wqe.as_bytes().as_ptr()) };
+        Written {
+            wqe: slot,
+            words: [0; 2],
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn chain(&mut self, _: Written) {
+        if self.posted.wrapping_sub(self.rung) == self.max_batch {
+            self.ring_doorbell();
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn signal(&mut self, written: Written) -> Written {
+        written
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, _: Written, _alone: bool) -> Result<(), Errno> {
+        self.ring_doorbell();
+        Ok(())
+    }
+
+    /// The phase stays as it is, as in rdma-core.
+    fn reset(&mut self) {
+        self.posted = 0;
+        self.rung = 0;
+    }
+}

@@ -1,0 +1,11 @@
+use rdma::{state::Rts, transport::Srd, *};
+
+pub fn example(
+    qp: &mut QueuePair<Srd, Rts>,
+    to: &Destination<Srd>,
+) -> Result<(), Box<dyn std::error::Error>> {
+    qp.post(SrdRequest::send(b"done", to).fenced())?;
+    Ok(())
+}
+
+fn main() {}
