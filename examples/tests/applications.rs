@@ -1,10 +1,11 @@
-//! `hello`, `kv_store` and `page_transfer` on the software NIC.
+//! `hello`, `kv_store`, `page_transfer` and `rdma_tunnel` on the software NIC.
 
 mod support;
 
-use std::{io::Write, net::TcpStream};
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
 
-use support::{example, pair, run, serve, start};
+use support::{example, listening, pair, run, serve, servers, start};
 
 /// The usual locked-memory limit, whatever this machine's is.
 const DEVICE: &str = "-d sim:mlx5,memlock=8388608 --timeout 120";
@@ -104,4 +105,31 @@ fn page_transfer_counts_its_pages_on_srd() {
     server.succeeded(&[]);
     client.succeeded(&words);
     run("@page_transfer --loopback -d sim:efa,generation=1").failed(&["no RDMA WRITE"]);
+}
+
+#[test]
+fn kv_store_serves_around_stopped_clients() {
+    servers::kv_store_serves_around_stopped_clients(DEVICE);
+}
+
+#[test]
+fn rdma_tunnel_passes_a_cut_on_as_a_cut_and_never_picks_the_software_nic() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let end = |words: String| listening(start(&format!("@rdma_tunnel -d sim:mlx5 {words}")));
+    let (exit, port) = end(format!("exit 127.0.0.1:0 {}", server.local_addr().unwrap()));
+    let (_entry, port) = end(format!("entry 127.0.0.1:0 127.0.0.1:{port}"));
+    let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let mut served = server.accept().unwrap().0;
+    served.write_all(b"!").unwrap();
+    client.read_exact(&mut [0]).unwrap();
+    drop(exit);
+    assert_eq!(
+        client.read(&mut [0]).unwrap_err().kind(),
+        ErrorKind::ConnectionReset
+    );
+
+    run("@rdma_tunnel entry nonsense 127.0.0.1:1").failed(&["a host and a port"]);
+    if rdma::Device::list().unwrap().is_empty() {
+        run("@rdma_tunnel exit 127.0.0.1:0 127.0.0.1:1").failed(&["RDMA device"]);
+    }
 }

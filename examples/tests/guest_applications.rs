@@ -1,8 +1,8 @@
-//! `hello`, `kv_store` and `page_transfer` on a real kernel's Soft-RoCE.
+//! `hello`, `kv_store`, `page_transfer` and `rdma_tunnel` on a real kernel's Soft-RoCE.
 
 mod support;
 
-use support::{eventually, pair, run, start};
+use support::{eventually, listening, pair, run, servers, start};
 
 #[test]
 fn hello_greets() {
@@ -70,4 +70,32 @@ fn rdma_benchs_server_notices_a_client_whose_machine_vanishes() {
     for name in ["bench1", "bench2"] {
         run(&format!("ip netns delete {name}")).succeeded(&[]);
     }
+}
+
+fn own_address() -> String {
+    let local = rdma::Device::open("rxe0")
+        .unwrap()
+        .port(1)
+        .unwrap()
+        .address()
+        .unwrap();
+    local.gid_entry().gid().to_ip().to_string()
+}
+
+#[test]
+fn kv_store_runs_over_rdma_cm() {
+    let (program, ip) = ("@kv_store -R -d rxe0 --timeout 120", own_address());
+    let (server, port) = listening(start(&format!("{program} --exit-after 16 -p 0")));
+    run(&format!("{program} -c 16 -n 20 -p {port} {ip}")).stored(16);
+    server.finish().succeeded(&["every buffer is back"]);
+}
+
+#[test]
+fn kv_store_serves_around_stopped_clients() {
+    servers::kv_store_serves_around_stopped_clients("-d rxe0 --timeout 120");
+}
+
+#[test]
+fn rdma_tunnel_carries_a_hundred_streams_for_an_ordinary_user() {
+    servers::tunnel_carries_a_hundred_streams("--rdma-cm", &own_address(), 20_000);
 }

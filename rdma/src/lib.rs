@@ -81,6 +81,11 @@ pub mod sim;
 pub mod tokio;
 
 mod connect;
+#[cfg_attr(
+    not(feature = "tokio"),
+    allow(dead_code, unused_imports, reason = "only a runtime's shell uses it")
+)]
+mod connection;
 mod datapath;
 mod device;
 mod lifeline;

@@ -11,6 +11,7 @@ mod package;
 mod packages;
 mod paths;
 mod stress;
+mod tunnel;
 mod vendor;
 mod vm;
 mod wire;
@@ -39,6 +40,8 @@ enum Task {
     Package,
     /// Try to break the safety promise, with random programs, loom and fuzzing.
     Stress(stress::Args),
+    /// Run curl and redis-benchmark through `rdma_tunnel`.
+    Tunnel,
     /// Run the real-kernel tests, or a command, on Soft-RoCE in a QEMU guest.
     Vm(vm::Args),
     /// Measure the software NIC between two processes: bandwidth, round trip and idle cost.
@@ -58,6 +61,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::run(args),
         Task::Cache => paths::cache().map(|cache| println!("{}", cache.display())),
         Task::Stress(args) => stress::run(args),
+        Task::Tunnel => tunnel::run(),
         Task::Vm(args) => vm::run(args),
         Task::Wire(args) => wire::run(args),
         Task::Vendor(args) => vendor::run(args),

@@ -1,6 +1,8 @@
 //! Runs the example programs as a user would.
 #![allow(dead_code, reason = "each test target uses a part")]
 
+pub mod servers;
+
 use std::{
     env, fs,
     process::{Child, Command, Stdio},
@@ -78,6 +80,12 @@ pub fn run(line: &str) -> Finished {
 
 /// Runs the shell script `setup` in a mount namespace of its own, then an example under `wrapper`.
 pub fn run_after(setup: &str, wrapper: &str, program: &str, flags: &str) -> Finished {
+    let (program, _script) = start_after(setup, wrapper, program, flags);
+    program.finish()
+}
+
+/// As [`run_after`]. The script must be kept until the program has started.
+fn start_after(setup: &str, wrapper: &str, program: &str, flags: &str) -> (Program, NamedTempFile) {
     // The build folder may be closed to other users, but an open file can still be run.
     let script = NamedTempFile::new().unwrap();
     let path = example(program);
@@ -86,15 +94,17 @@ pub fn run_after(setup: &str, wrapper: &str, program: &str, flags: &str) -> Fini
         format!("{setup}\nexec {wrapper} /proc/self/fd/3 {flags} 3<{path}"),
     )
     .unwrap();
-    run(&format!(
-        "unshare --mount sh -e {}",
-        script.path().display()
-    ))
+    let line = format!("unshare --mount sh -e {}", script.path().display());
+    (start(&line), script)
 }
 
 /// Starts an example as a server on a free port of the loopback address.
 pub fn serve(line: &str) -> (Program, u16) {
-    let mut server = start(&format!("{line} --bind 127.0.0.1 -p 0"));
+    listening(start(&format!("{line} --bind 127.0.0.1 -p 0")))
+}
+
+/// Waits until a server has said which port it listens on.
+pub fn listening(mut server: Program) -> (Program, u16) {
     let port = server.until("listens", |server| {
         let stderr = fs::read_to_string(&server.stderr).unwrap();
         stderr

@@ -70,10 +70,7 @@ pub(crate) enum Step {
     /// Call [`Handshake::join`] where it may block, then advance again.
     Join,
     /// The queue pair is connected. The terms are the peer's, if both ends sent theirs.
-    Done(
-        Peer,
-        #[allow(dead_code, reason = "only connections on a runtime have terms")] Option<Terms>,
-    ),
+    Done(Peer, Option<Terms>),
 }
 
 impl Handshake {
@@ -96,6 +93,10 @@ impl Handshake {
             watch: None,
             created: Instant::now(),
         }
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.is_server
     }
 
     pub fn peer_addr(&self) -> SocketAddr {
@@ -124,7 +125,6 @@ impl Handshake {
     }
 
     /// The client's, at a server.
-    #[allow(dead_code, reason = "only connections on a runtime have terms")]
     pub fn terms(&self) -> Option<Terms> {
         self.peer.terms
     }
@@ -251,7 +251,7 @@ impl Handshake {
     /// Moves the queue pair to RTS. On RoCE the kernel may take a second to find the peer's link
     /// address.
     pub fn join<T: Connected, R: Receives>(&mut self, qp: &mut AnyQueuePair<T, R>) -> Result<()> {
-        let watch = Watch::new(self.exchange.carrier(), self.local_addr(), self.peer_addr());
+        let watch = Watch::new(self.exchange.carrier(), self.peer_addr());
         self.watch = Some(watch.map_err(|errno| Error::system(ESTABLISH, errno))?);
         self.exchange.join(&mut qp.core, self.retries)?;
         self.phase = Phase::Joined;

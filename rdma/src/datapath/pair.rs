@@ -238,6 +238,10 @@ impl PairState {
         health.first_cause.unwrap_or(cause)
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.drain_limit.is_some()
+    }
+
     /// While it can still complete a receive of its shared queue: how much longer that is worth
     /// waiting for, once it is in the error state.
     pub fn draining_for(&self) -> Option<Duration> {

@@ -29,7 +29,7 @@ pub(crate) trait Observer: Send + Sync {
     fn failed(&self, event: Event);
 
     /// One of its queue pairs has been reset or destroyed. None of this crate's locks is held.
-    fn closed(&self, _queue_pair: QueuePairId) {}
+    fn closed(&self, queue_pair: QueuePairId);
 }
 
 impl Context {

@@ -41,7 +41,6 @@ pub(crate) enum Carrier {
 #[derive(Debug)]
 struct Line {
     carrier: Carrier,
-    local: SocketAddr,
     peer: SocketAddr,
     state: Mutex<State>,
 }
@@ -145,7 +144,7 @@ impl State {
 }
 
 impl Watch {
-    pub fn new(carrier: Carrier, local: SocketAddr, peer: SocketAddr) -> Result<Self, Errno> {
+    pub fn new(carrier: Carrier, peer: SocketAddr) -> Result<Self, Errno> {
         let signal = match &carrier {
             Carrier::Tcp(_) => None,
             Carrier::Cm(id) => Some(Arc::new(Waker::new(id.as_fd())?)),
@@ -157,7 +156,6 @@ impl Watch {
         });
         let line = Arc::new(Line {
             carrier,
-            local,
             peer,
             state,
         });
@@ -196,7 +194,6 @@ impl AsFd for Watch {
     }
 }
 
-#[allow(dead_code, reason = "only connections on a runtime use these")]
 impl Lifeline {
     /// Never blocks, and any answer but `Here` is final. Call it once after starting to wait on the
     /// descriptor, since the peer may have gone before, and then whenever that is readable.
@@ -206,10 +203,6 @@ impl Lifeline {
 
     pub fn peer_addr(&self) -> SocketAddr {
         self.0.peer
-    }
-
-    pub fn local_addr(&self) -> SocketAddr {
-        self.0.local
     }
 
     /// Whether the peer can tell [`say_goodbye`](Self::say_goodbye) from a drop.
@@ -253,7 +246,6 @@ impl LifelineSlot {
     }
 
     /// Takes it out, for a holder that waits on its descriptor and calls [`Lifeline::check`].
-    #[allow(dead_code, reason = "only connections on a runtime use it")]
     pub fn take(&self) -> Option<Lifeline> {
         let lifeline = lock(&self.0).take()?;
         lifeline.0.set_taken(true);

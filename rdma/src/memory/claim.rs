@@ -35,11 +35,6 @@ impl Claim {
         Some(Buffer::pooled(header, &self.home))
     }
 
-    /// Awaits one marked buffer fewer: the last to return is freed. False if it awaits none.
-    pub fn forget_one(&self) -> bool {
-        self.home.free.forget_one(self.id)
-    }
-
     /// Sets what is woken, with no lock held, each time that a buffer is kept.
     pub fn set_waker(&self, waker: &Waker) {
         self.home.free.set_waker(self.id, waker);
@@ -99,19 +94,17 @@ mod tests {
     }
 
     #[test]
-    fn a_claim_keeps_no_more_than_it_awaits() {
+    fn a_buffer_is_kept_once_for_the_claim_that_marked_it_last() {
         let pool = pool(3);
         let (first, second) = (pool.claim(), pool.claim());
         let buffers = [(); 3].map(|()| pool.take().unwrap());
         assert!(buffers.iter().all(|buffer| first.mark(buffer)));
         first.mark(&buffers[0]);
         second.mark(&buffers[1]);
-        assert!(first.forget_one());
         drop(buffers);
-        assert!(!first.forget_one() && !second.forget_one());
-        assert_eq!(pool.available(), 1);
+        assert_eq!(pool.available(), 0);
         let kept = [first.take(), first.take(), second.take(), second.take()];
-        assert_eq!(kept.map(|kept| kept.is_some()), [true, false, true, false]);
+        assert_eq!(kept.map(|kept| kept.is_some()), [true, true, true, false]);
     }
 
     #[test]

@@ -171,14 +171,6 @@ impl FreeList {
         claim.kept.reserve(claim.awaited);
     }
 
-    pub fn forget_one(&self, id: u32) -> bool {
-        let mut state = lock(&self.state);
-        let awaited = &mut state.claim(id).awaited;
-        let had_one = *awaited > 0;
-        *awaited -= usize::from(had_one);
-        had_one
-    }
-
     pub fn take_kept(&self, id: u32) -> Option<HeaderPtr> {
         lock(&self.state).claim(id).kept.pop()
     }

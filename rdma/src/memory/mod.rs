@@ -3,7 +3,6 @@
 mod attached;
 mod buffer;
 mod buffers;
-#[allow(dead_code)]
 mod claim;
 mod device;
 pub(crate) mod domain;

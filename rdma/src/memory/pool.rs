@@ -57,13 +57,11 @@ impl Pool {
     }
 
     /// As [`take`](Self::take). After `None`, `waker` is woken once, when a buffer is next freed.
-    #[allow(dead_code)]
     pub(crate) fn take_or_wake(&self, waker: &Waker) -> Option<Buffer> {
         let header = self.home.free.take_or_wake(waker)?;
         Some(Buffer::pooled(header, &self.home))
     }
 
-    #[allow(dead_code)]
     pub(crate) fn claim(&self) -> Claim {
         Claim::new(self.home.clone())
     }

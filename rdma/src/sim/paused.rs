@@ -112,12 +112,18 @@ impl Fabric {
             .build()
             .expect("cannot start a runtime");
         let mut test = pin!(test);
-        runtime.block_on(poll_fn(|context| {
+        let output = runtime.block_on(poll_fn(|context| {
             let mut driver = lock(&driver);
             driver.may_have_woken = true;
             driver.last_run.get_or_insert_with(Instant::now);
             drop(driver);
             test.as_mut().poll(context)
-        }))
+        }));
+        // Reactors close their connections as the runtime ends, and wait for the peers' devices.
+        drop(driver);
+        self.resume();
+        drop(runtime);
+        self.pause();
+        output
     }
 }

@@ -1,7 +1,8 @@
 //! Establishing a connection onto a reactor.
 
 use super::{Connection, Reactor, connecting};
-use crate::connect::{Handshake, OrReset, Peer};
+use crate::connect::{Handshake, OrReset, Peer, Terms};
+use crate::connection::{Admission, Handle, Protocol};
 use crate::types::error::Refused;
 use crate::types::state::Receives;
 use crate::types::transport::Connected;
@@ -17,10 +18,36 @@ pub(super) async fn onto_reactor<T: Connected, R: Receives>(
     data: &[u8],
     retries: Retries,
 ) -> Established<T, R> {
-    let admit = |qp: &mut _, _| Ok((reactor.prepare(qp)?, None));
-    let ((), qp, peer, _) = connecting::establish(handshake, qp, data, retries, admit).await?;
-    match reactor.connection(qp).map_err(Refused::into_parts) {
-        Ok(connection) => Ok((connection, peer)),
+    let joined = join_reactor(handshake, reactor, qp, data, retries, Protocol::Messages);
+    let (handle, peer) = joined.await?;
+    Ok((Connection::new(handle), peer))
+}
+
+pub(super) async fn join_reactor<T: Connected, R: Receives>(
+    handshake: Handshake,
+    reactor: &Reactor,
+    qp: AnyQueuePair<T, R>,
+    data: &[u8],
+    retries: Retries,
+    protocol: Protocol,
+) -> OrReset<(Handle, Peer), T, R> {
+    let is_server = handshake.is_server();
+    let admit = |qp: &mut _, theirs: Option<Terms>| {
+        if is_server {
+            Admission::check(theirs, protocol)?;
+        }
+        let makes_offer = !is_server || theirs.is_some();
+        let admission = reactor.0.admit(qp, makes_offer.then_some(protocol))?;
+        let ours = admission.terms();
+        Ok((admission, ours))
+    };
+    let (admission, qp, peer, theirs) =
+        connecting::establish(handshake, qp, data, retries, admit).await?;
+    match admission
+        .join(qp, theirs, protocol)
+        .map_err(Refused::into_parts)
+    {
+        Ok(handle) => Ok((handle, peer)),
         Err((error, qp)) => Err(Refused::new(error, qp.into_reset())),
     }
 }

@@ -1,31 +1,22 @@
 //! Sending and receiving.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
+use tokio::task::coop::cooperative;
 
-use super::hub::Hub;
-use super::route::{End, Route};
-use super::{InFlight, Message};
-use crate::memory::{Attachable, Attached, Buffer, Buffers, RemoteSlice};
+use super::InFlight;
+use crate::connection::{ConnectionCounters, ConnectionState, Handle, Message};
+use crate::rights::{AllowsRead, AllowsWrite};
+use crate::transport::{CanWrite, Connected, Rc, Reliable};
 use crate::types::error::{Error, Refused, Result};
-use crate::types::rights::{AllowsRead, AllowsWrite, WriteOnly};
-use crate::types::state::Rts;
-use crate::types::transport::{CanWrite, Connected, Rc, Reliable};
-use crate::types::util::lock;
-use crate::verbs::qp::{QueuePair, QueuePairId};
-use crate::work::completion::{Cause, Completion};
-use crate::work::request::local::Local;
-use crate::work::request::plan::Signaled;
-use crate::work::request::{
-    AtomicRequest, ReadRequest, Request, SendRequest, Source, WriteRequest,
+use crate::{
+    AtomicRequest, Attachable, Attached, Buffer, Buffers, Completion, QueuePairId, ReadRequest,
+    RemoteSlice, Request, SendRequest, Source, WriteRequest,
 };
-
-const POST: &str = "post the request";
-const RECEIVE: &str = "receive a message";
 
 /// A connected queue pair, served by a [`Reactor`](super::Reactor). See the [module](super)'s
 /// example.
@@ -33,92 +24,89 @@ const RECEIVE: &str = "receive a message";
 /// Its methods take `&self`, so tasks can share it in an `Arc`, with any number of requests in
 /// flight. Concurrent requests are posted in any order; [`start`](Self::start) keeps one.
 ///
-/// It ends at its first failed request, when it is [aborted](Self::abort), or when its peer goes.
-/// Every future that waits on it then fails with the reason, and so do later ones. Dropping it
-/// destroys the queue pair, with whatever is in flight.
+/// It ends when either end [closes](Self::close) or [aborts](Self::abort) it, at its first failed
+/// request, or when its peer is lost. Every future that waits on it then fails with the reason, and
+/// so do later ones.
+///
+/// Dropping it closes it: what was started is still delivered, for up to 30 seconds. A drop during
+/// a panic aborts it.
 pub struct Connection<T: Connected = Rc> {
-    shared: Arc<Shared<T>>,
-    route: Arc<Route>,
-    messages: tokio::sync::Mutex<mpsc::UnboundedReceiver<Completion>>,
-    watcher: JoinHandle<()>,
-}
-
-pub(super) struct Shared<T: Connected> {
-    /// Before the hub, which hands back its buffers when it is dropped.
-    pub qp: Mutex<QueuePair<T, Rts>>,
-    pub hub: Arc<Hub>,
+    handle: Arc<Handle>,
+    transport: PhantomData<T>,
 }
 
 impl<T: Connected> Connection<T> {
-    pub(super) fn new(
-        shared: Arc<Shared<T>>,
-        route: Arc<Route>,
-        messages: mpsc::UnboundedReceiver<Completion>,
-        watcher: JoinHandle<()>,
-    ) -> Self {
-        let messages = messages.into();
+    pub(super) fn new(handle: Handle) -> Self {
         Self {
-            shared,
-            route,
-            messages,
-            watcher,
+            handle: Arc::new(handle),
+            transport: PhantomData,
         }
     }
 
     /// Takes the next message. Dropping the future loses none.
     ///
     /// # Errors
-    /// The connection has ended, and every message from before that has been taken. A peer that just
-    /// left gives [`Disconnected`](Error::Disconnected).
+    /// No more will come, and every message that arrived has been taken. The error is
+    /// [`Disconnected`](Error::Disconnected) if the peer finished sending or closed the connection,
+    /// and [`ConnectionLost`](Error::ConnectionLost) if it aborted, died or vanished.
     #[doc(alias = "ibv_post_recv")]
+    #[inline]
     pub async fn recv(&self) -> Result<Message> {
-        let completion = self.messages.lock().await.recv().await;
-        let completion = completion.ok_or_else(|| self.route.error(RECEIVE))?;
-        self.route.message_was_read();
-        let reason = "its receive was not one buffer (post only single buffers before the reactor takes a queue)";
-        Message::of(completion).ok_or_else(|| Error::invalid(RECEIVE, reason))
+        cooperative(self.handle.recv()).await
     }
 
-    /// Waits for room in the send queue, posts any kind of request, and waits until it has succeeded.
-    /// It is always signalled.
+    /// As [`recv`](Self::recv), but gives `None` rather than wait.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv).
+    #[inline]
+    pub fn try_recv(&self) -> Result<Option<Message>> {
+        self.handle.try_recv()
+    }
+
+    /// Its messages as a `Stream`. This needs the feature `bytes`.
+    #[cfg(feature = "bytes")]
+    pub fn messages(&self) -> super::Messages {
+        super::Messages::new(self.handle.clone())
+    }
+
+    /// [Starts](Self::start) any kind of request, and waits until it has succeeded. It is always
+    /// signalled.
     ///
     /// # Errors
     /// It is [refused](Error::NotPosted), which leaves the connection as it was; it fails; or the
     /// connection has ended. The error holds the buffers, unless the reactor has stopped with the
     /// device still holding them.
     #[doc(alias = "ibv_post_send")]
+    #[inline]
     pub async fn post<Q: Request<T>>(&self, request: Q) -> Result<Completion, Refused<Buffers>> {
         self.start(request).await?.await
     }
 
-    /// The first half of [`post`](Self::post): it ends as soon as the request is in the send queue,
-    /// and if it is dropped sooner, the request never is. Requests run in the order in which they
-    /// were started.
+    /// The first half of [`post`](Self::post): it ends as soon as the request is queued, and if it
+    /// is dropped sooner, the request never is. Requests run in the order in which they were
+    /// started.
+    ///
+    /// It waits while as many requests are unfinished as the send queue is deep. A request that
+    /// names [attached](Self::attach) ranges also waits until the peer has room for it and for
+    /// those before it.
     ///
     /// # Errors
-    /// It is refused, or the connection has ended. The error holds the buffers.
+    /// It is refused, or the connection can send no more. The error holds the buffers.
+    #[inline]
     pub async fn start<Q: Request<T>>(&self, request: Q) -> Result<InFlight, Refused<Buffers>> {
-        let route = &self.route;
-        let room = route.room.acquire().await;
-        let (mut qp, mut replies) = (lock(&self.shared.qp), lock(&route.replies));
-        let (Ok(room), None) = (room, route.end.get()) else {
-            let buffers = request.split().1.into_buffers();
-            return Err(Refused::new(route.error(POST), buffers));
-        };
-        qp.post(Signaled(request)).map_err(|error| {
-            let kind = error.kind();
-            Refused::new(Error::NotPosted { kind }, error.into_buffers())
-        })?;
-        room.forget();
-        let (reply, completion) = oneshot::channel();
-        replies.push_back(reply);
-        Ok(InFlight::new(completion, route.clone()))
+        self.handle.start::<T, Q>(request).await.map(InFlight)
     }
 
-    /// Sends `payload` as one message, and gives its buffers back.
+    /// Sends `payload` as one message, and gives its buffers back. A `&[u8]` of any length up to
+    /// [`max_message`](Self::max_message) is copied.
+    ///
+    /// On RC, success means that the message is in the peer's memory, where its `recv` will find
+    /// it. If the peer has no room, this waits for as long as its reader takes.
     ///
     /// # Errors
     /// As for [`post`](Self::post).
+    #[inline]
     pub async fn send<P: Source>(&self, payload: P) -> Result<Buffers, Refused<Buffers>> {
         Ok(self.post(SendRequest::new(payload)).await?.into_buffers())
     }
@@ -172,61 +160,96 @@ impl<T: Connected> Connection<T> {
         Ok(result.expect("it was given a buffer"))
     }
 
-    /// Ends the connection, wakes everything that waits on it, and tells the peer.
+    /// Finishes sending, and goes on receiving. The peer's `recv` gives every message that was
+    /// started, then [`Disconnected`](Error::Disconnected). This waits until the peer has them all,
+    /// and has had room for one more. Dropping the future does not undo it.
+    ///
+    /// # Errors
+    /// The connection ended first, or the peer has [no flow control](super#other-peers) and so
+    /// cannot be told.
+    #[doc(alias = "half-close")]
+    pub async fn shutdown(&self) -> Result<()> {
+        self.handle.shutdown().await
+    }
+
+    /// Delivers every request that was started, however long the peer takes, and then ends the
+    /// connection. The peer can tell that from a cut. Messages that have arrived can still be read.
+    /// Dropping the future does not undo it.
+    ///
+    /// # Errors
+    /// A request failed, or the connection ended other than by a close.
+    #[doc(alias = "rdma_disconnect")]
+    pub async fn close(&self) -> Result<()> {
+        self.handle.close().await
+    }
+
+    /// Ends the connection now, wakes everything that waits on it, and tells the peer, which sees a
+    /// cut. Requests in flight may or may not arrive.
     pub fn abort(&self) {
-        self.route.end(End::Failed(Cause::Aborted));
+        self.handle.abort();
     }
 
     /// Waits until the connection has ended, and says why.
     pub async fn closed(&self) -> Error {
-        self.route.end.wait().await.error("use the connection")
+        self.handle.ended().await
     }
 
     /// As [`closed`](Self::closed), but meanwhile asks the peer's device for an answer after each
-    /// `interval`, with a WRITE of no bytes. This finds a dead peer or a broken path with no help
-    /// from TCP. A peer that is not this library must allow WRITEs on its queue pair.
+    /// `interval`, with a WRITE of no bytes. This finds a dead peer or a broken path sooner than the
+    /// 30 seconds that it can otherwise take. A peer that is not this library must allow WRITEs on
+    /// its queue pair.
     pub async fn keep_alive(&self, interval: Duration) -> Error
     where
         T: Reliable + CanWrite,
     {
-        let nowhere = RemoteSlice::<WriteOnly>::from_parts(0, 0, 0).expect("it is in range");
         loop {
             if let Ok(error) = tokio::time::timeout(interval, self.closed()).await {
                 return error;
             }
-            // A failure ends the connection.
-            let _ = self.write((), nowhere).await;
+            self.handle.probe();
         }
     }
 
     /// What [events](crate::Event) call its queue pair.
     pub fn id(&self) -> QueuePairId {
-        self.route.abort.queue_pair()
+        self.handle.id
     }
 
-    /// As [`QueuePair::attach`].
+    /// The peer's socket address, unless it was connected by hand.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.handle.peer_addr
+    }
+
+    /// The longest message that it sends: the size of the peer's buffers if the peer has said, and
+    /// otherwise the port's limit.
+    pub fn max_message(&self) -> usize {
+        self.handle.max_message
+    }
+
+    /// Which directions are open.
+    pub fn state(&self) -> ConnectionState {
+        self.handle.state()
+    }
+
+    /// Its counts at this moment.
+    pub fn counters(&self) -> ConnectionCounters {
+        self.handle.counters()
+    }
+
+    /// As [`QueuePair::attach`](crate::QueuePair::attach).
     ///
     /// # Errors
     /// The region is not registered in the queue pair's protection domain.
     pub fn attach<M: Attachable>(&self, region: &M) -> Result<Attached<M>> {
-        lock(&self.shared.qp).attach(region)
+        self.handle.with_pair(|pair| pair.attach(region))
     }
 
-    /// As [`QueuePair::detach`].
+    /// As [`QueuePair::detach`](crate::QueuePair::detach).
     ///
     /// # Errors
     /// A request that names it is in flight, or it belongs to another queue pair.
     pub fn detach<M: Attachable>(&self, attached: Attached<M>) -> Result<(), Refused<Attached<M>>> {
-        lock(&self.shared.qp).detach(attached)
-    }
-}
-
-impl<T: Connected> Drop for Connection<T> {
-    fn drop(&mut self) {
-        self.watcher.abort();
-        lock(&self.route.lifeline).take();
-        // For requests that are still in flight.
-        let _ = self.route.end.set(End::Failed(Cause::Cancelled));
+        self.handle.with_pair(|pair| pair.detach(attached))
     }
 }
 
@@ -234,7 +257,8 @@ impl<T: Connected> fmt::Debug for Connection<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connection")
             .field("id", &self.id())
-            .field("end", &self.route.end.get())
+            .field("peer_addr", &self.peer_addr())
+            .field("state", &self.state())
             .finish_non_exhaustive()
     }
 }

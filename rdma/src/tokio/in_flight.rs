@@ -1,16 +1,11 @@
-//! A request between its post and its completion.
+//! A request between its start and its completion.
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio::sync::oneshot;
-
-use super::route::Route;
-use crate::memory::Buffers;
-use crate::types::error::Refused;
-use crate::work::completion::Completion;
+use crate::connection::Ticket;
+use crate::{Buffers, Completion, Refused};
 
 /// A request that has been [started](super::Connection::start). Awaiting it gives what
 /// [`post`](super::Connection::post) gives; dropping it lets the request run to its end.
@@ -25,34 +20,15 @@ use crate::work::completion::Completion;
 ///     Ok(())
 /// }
 /// ```
-pub struct InFlight {
-    completion: oneshot::Receiver<Completion>,
-    route: Arc<Route>,
-}
-
-impl InFlight {
-    pub(super) fn new(completion: oneshot::Receiver<Completion>, route: Arc<Route>) -> Self {
-        Self { completion, route }
-    }
-}
+#[must_use = "the request has only started: await this, or drop it and await `close`"]
+pub struct InFlight(pub(super) Ticket);
 
 impl Future for InFlight {
     type Output = Result<Completion, Refused<Buffers>>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.completion)
-            .poll(context)
-            .map(|completion| {
-                let buffers = match completion {
-                    Ok(completion) if completion.outcome().is_ok() => return Ok(completion),
-                    Ok(failed) => failed.into_buffers(),
-                    Err(_) => Buffers::new(),
-                };
-                Err(Refused::new(
-                    self.route.error("finish the request"),
-                    buffers,
-                ))
-            })
+        self.0.poll(context.waker())
     }
 }
 

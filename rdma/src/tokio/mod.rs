@@ -1,4 +1,10 @@
-//! Connections for async programs, on the tokio runtime. This needs the feature `tokio`.
+//! Byte streams and connections for async programs, on the tokio runtime. This needs the feature
+//! `tokio`.
+//!
+//! | For | Use |
+//! |---|---|
+//! | bytes, as over TCP, with nothing to set up | [`RdmaStream`] and [`RdmaListener`] |
+//! | messages, READ, WRITE and atomics, in memory of your own | [`Connection`], as below |
 //!
 //! A [`Reactor`] takes a completion queue and a [`Pool`](crate::Pool). It keeps the receive queues
 //! of its [`Connection`]s filled from the pool, and wakes whichever future a completion is for. It
@@ -45,19 +51,50 @@
 //! | Future | When it is dropped |
 //! |---|---|
 //! | [`recv`](Connection::recv), [`accept`](Listener::accept), [`next_event`], [`take_async`](crate::Pool::take_async) | nothing is lost: the next call gets it |
-//! | a request that waits for room | it is never posted, and its buffers are dropped |
-//! | a request that was posted | it runs to its end, and its buffers are dropped then |
+//! | a request that waits for room | it is never started, and its buffers are dropped |
+//! | a request that was started | it runs to its end, and its buffers are dropped then |
 //! | `establish` | its queue pair is dropped, and the peer is told |
 //!
-//! A pool's buffer that is dropped returns to its pool. To know whether a request was posted, use
+//! A pool's buffer that is dropped returns to its pool. To know whether a request was started, use
 //! [`start`](Connection::start).
 //!
-//! # When messages are not read
+//! # What a connection promises
 //!
-//! | Receive queue | A connection holds at most | Then |
-//! |---|---|---|
-//! | its own | the queue's depth, posted and unread together | an RC sender waits as its [`Retries`](crate::Retries) allow, and UC messages are lost |
-//! | shared | the [reactor's limit](Reactor::with_shared_queue) of unread messages | the connection ends with [`TooManyUnread`](crate::Error::TooManyUnread) |
+//! These hold for RC with default settings, on own and shared receive queues, whether TCP or
+//! [rdma_cm](cm) set the connection up.
+//!
+//! 1. A message whose `send` succeeded is never discarded. `recv` gives it before any error.
+//! 2. A slow or stopped reader delays its own sender, for as long as it takes, and nobody else.
+//! 3. A connection is admitted only with all the buffers that it needs to make progress. Otherwise
+//!    it is refused, and its peer is told why.
+//! 4. A message that is too long for the peer is refused before it is posted.
+//! 5. A [close](Connection::close) delivers everything that was started, and the reader can tell it
+//!    from a cut.
+//! 6. A peer that aborts or exits is noticed at once, and a vanished machine within 30 seconds.
+//! 7. No client, and no shortage that passes, ends a listener.
+//!
+//! A reader can be as far behind as its own receive queue is deep, or by one less if the pool has no
+//! buffer to spare. On a shared queue the limit is the [reactor's](Reactor::with_shared_queue).
+//!
+//! # Other peers
+//!
+//! Flow control needs two connections that were established onto reactors. There is none with a
+//! peer that is not this library, a blocking program or an adopted queue pair, nor if either end
+//! posted receives of its own or has buffers of under 16 bytes. Promise 1 still holds, but:
+//!
+//! - The device makes the sender wait, by RNR. On a shared queue it cannot, so a sender that passes
+//!   the limit is cut off, after what it was acknowledged has been delivered.
+//! - A message that is too long for the peer ends the connection.
+//! - There is no half-close, and a peer that leaves gives
+//!   [`Disconnected`](crate::Error::Disconnected), however it left.
+//!
+//! UC has no flow control either: its device drops a message that finds no receive.
+//!
+//! # When the runtime shuts down
+//!
+//! Its reactors close their connections, and hold up the shutdown for as long as requests keep
+//! finishing. They give up on a peer that takes none for a second. To wait for a slower one, await
+//! [`close`](Connection::close).
 //!
 //! # Panics
 //!
@@ -71,14 +108,13 @@ mod attach;
 mod connecting;
 mod connection;
 mod driver;
-mod hub;
 mod in_flight;
-mod message;
+#[cfg(feature = "bytes")]
+mod messages;
 mod reactor;
 mod readiness;
-mod route;
+mod stream;
 mod tcp;
-mod watcher;
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex};
@@ -86,11 +122,14 @@ use std::sync::{Arc, Mutex};
 pub use address::ToSocketAddrs;
 pub use connection::Connection;
 pub use in_flight::InFlight;
-pub use message::Message;
+#[cfg(feature = "bytes")]
+pub use messages::Messages;
 pub use reactor::Reactor;
+pub use stream::{OwnedReadHalf, OwnedWriteHalf, RdmaListener, RdmaStream, StreamOptions};
 pub use tcp::{Incoming, Listener, Outgoing, connect, connect_timeout};
 
 use self::readiness::Readiness;
+pub use crate::connection::{ConnectionCounters, ConnectionState, Message, ReactorCounters};
 use crate::device::{Device, Event};
 use crate::types::error::Result;
 use crate::types::util::lock;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::task::{Context, Poll};
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -23,9 +24,19 @@ impl<F: AsRawFd> Readiness<F> {
         deprecated,
         reason = "it is deprecated for types that do not own their descriptor, and both of ours do"
     )]
-    fn new(file: F) -> Result<Self> {
+    pub fn new(file: F) -> Result<Self> {
         let registered = AsyncFd::with_interest(file, Interest::READABLE);
         registered.map(Self).map_err(cannot_wait)
+    }
+
+    /// Whether it may have become readable since the last call. If not, the task is woken when it
+    /// does.
+    pub fn take_change(&self, context: &mut Context<'_>) -> Result<bool> {
+        let Poll::Ready(ready) = self.0.poll_read_ready(context) else {
+            return Ok(false);
+        };
+        ready.map_err(cannot_wait)?.clear_ready();
+        Ok(true)
     }
 
     /// Waits until it may have become readable since the last call returned.

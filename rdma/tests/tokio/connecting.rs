@@ -76,7 +76,7 @@ fn each_failure_has_its_own_error_and_hands_the_queue_pair_back() {
         assert!(matches!(&error, Error::Rejected { reason, .. } if reason == "not today"));
         let (error, _qp) = attempt(qp, b"", Duration::from_millis(500)).await;
         assert!(matches!(error, Error::TimedOut { .. }), "{error}");
-        assert_eq!(a.receives.available(), idle);
+        eventually(|| a.receives.available() == idle).await;
 
         let unheard =
             socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
@@ -153,7 +153,7 @@ fn a_queue_pair_that_is_never_adopted_gives_its_messages_back() {
             .unwrap();
         eventually(|| b.receives.available() == idle - 1).await;
         drop(orphan);
-        assert_eq!(b.receives.available(), idle);
+        eventually(|| b.receives.available() == idle).await;
     });
 }
 
@@ -169,7 +169,7 @@ fn a_queue_pair_that_a_reactor_cannot_serve_is_handed_back_with_the_reason() {
         assert_says(refusal(host.init(1)), &["completes on another queue"]);
         let foreign = host.pd.queue_pair().send(&a.reactor, SendCaps::default());
         let foreign = foreign
-            .recv(&a.reactor, RecvCaps::default())
+            .recv(&a.reactor, RecvCaps::builder().depth(4).build())
             .create()
             .unwrap();
         assert_says(

@@ -55,7 +55,10 @@ fn an_abort_wakes_every_waiter_with_its_buffer_and_tells_the_peer() {
             client.send(()).await.unwrap_err().error(),
             Cause::Aborted
         ));
-        assert!(matches!(server.closed().await, Error::Disconnected { .. }));
+        assert!(matches!(
+            server.closed().await,
+            Error::ConnectionLost { .. }
+        ));
     });
 }
 

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use rdma::sim::Faults;
 use rdma::tokio::next_event;
-use rdma::{Cause, Error, Event};
+use rdma::{Error, Event};
 
 use crate::common::PATIENCE;
 use crate::ending::waiters;
 use crate::rig::{machines, next_number, pair, run, shared_pair, simulated};
 
 #[test]
-fn a_cut_cable_wakes_every_waiter_though_tcp_says_nothing() {
+fn keep_alive_finds_a_cut_cable_and_wakes_every_waiter() {
     run(async {
         let (fabric, [one, other], [a, b]) = simulated(["sim:hns", "sim:mlx4"]);
-        let ((busy, _server), (quiet, _other)) = (pair(&a, &b).await, pair(&a, &b).await);
-        let mut waiters = waiters(&a, &Arc::new(busy)).await;
+        let (quiet, _server) = pair(&a, &b).await;
+        let quiet = Arc::new(quiet);
+        let mut waiters = waiters(&a, &quiet).await;
         waiters.spawn(async move {
             let (error, read) =
                 tokio::join!(quiet.keep_alive(Duration::from_millis(5)), quiet.recv());
@@ -25,16 +26,7 @@ fn a_cut_cable_wakes_every_waiter_though_tcp_says_nothing() {
         });
         fabric.cut(&one, &other);
         for error in waiters.join_all().await {
-            assert!(
-                matches!(
-                    error,
-                    Error::QueuePairFailed {
-                        cause: Cause::RetriesExceeded,
-                        ..
-                    }
-                ),
-                "{error}"
-            );
+            assert!(matches!(error, Error::ConnectionLost { .. }), "{error}");
         }
     });
 }

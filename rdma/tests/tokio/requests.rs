@@ -127,14 +127,9 @@ fn started_requests_run_in_order_and_outlive_their_connection() {
         }
         drop(client);
         for (number, flight) in (0..).zip(flights) {
-            if number < DEPTH {
-                flight.await.unwrap();
-                assert_eq!(next_number(&server).await, number);
-            } else {
-                // The first few were read too late to make room for these.
-                let mut back = flight.await.unwrap_err().into_inner();
-                assert_eq!(back.pop_front().unwrap()[..], number.to_be_bytes());
-            }
+            assert_eq!(next_number(&server).await, number);
+            let back = flight.await.unwrap().into_buffer().unwrap();
+            assert_eq!(back[..], number.to_be_bytes());
         }
     });
 }

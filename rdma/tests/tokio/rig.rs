@@ -9,8 +9,8 @@ use rdma::state::{OwnRq, OwnSq, Receives, Reset, SharedRq};
 use rdma::tokio::{Connection, Listener, Reactor, connect_timeout};
 use rdma::transport::{Connected, Rc};
 use rdma::{
-    Buffer, Device, Pool, ProtectionDomain, QueuePair, QueuePairBuilder, RecvCaps, Retries,
-    SendCaps, SharedReceiveQueueHandle,
+    Buffer, Device, Pool, ProtectionDomain, QueuePair, QueuePairBuilder, RecvCaps, SendCaps,
+    SharedReceiveQueueHandle,
 };
 
 use crate::common::PATIENCE;
@@ -93,29 +93,19 @@ pub fn simulated(names: [&str; 2]) -> (Fabric, [Node; 2], [Machine; 2]) {
     (fabric, nodes, machines)
 }
 
-/// Senders wait for receives for ever.
 pub async fn link<A: Receives, B: Receives>(
     (a, a_qp): (&Machine, QueuePair<Rc, Reset, A>),
     (b, b_qp): (&Machine, QueuePair<Rc, Reset, B>),
 ) -> (Connection, Connection) {
-    let retries = Retries::builder()
-        .rnr_retries(None)
-        .rnr_delay(Duration::from_millis(2))
-        .build();
     let mut listener = Listener::bind("127.0.0.1:0").await.unwrap();
     listener.set_timeout(PATIENCE);
     let outgoing = connect_timeout(listener.local_addr(), PATIENCE)
         .await
         .unwrap();
-    let (a, b) = tokio::join!(
-        outgoing.establish_with(&a.reactor, a_qp, b"", retries),
-        async {
-            let incoming = listener.accept().await.unwrap();
-            incoming
-                .establish_with(&b.reactor, b_qp, b"", retries)
-                .await
-        }
-    );
+    let (a, b) = tokio::join!(outgoing.establish(&a.reactor, a_qp, b""), async {
+        let incoming = listener.accept().await.unwrap();
+        incoming.establish(&b.reactor, b_qp, b"").await
+    });
     (a.unwrap().0, b.unwrap().0)
 }
 

@@ -2,12 +2,9 @@
 
 use std::pin::pin;
 
-use rdma::Error;
 use tokio::task::JoinSet;
 
-use crate::rig::{
-    DEPTH, MAX_UNREAD, eventually, link, machines, next_number, pair, poll, run, shared_pair,
-};
+use crate::rig::{DEPTH, eventually, link, machines, next_number, pair, poll, run, shared_pair};
 
 #[test]
 fn each_connection_on_a_shared_queue_gets_its_own_messages_in_order() {
@@ -35,35 +32,6 @@ fn each_connection_on_a_shared_queue_gets_its_own_messages_in_order() {
 }
 
 #[test]
-fn an_unread_connection_on_a_shared_queue_ends_at_its_limit_and_the_rest_go_on() {
-    run(async {
-        let [a, b] = machines();
-        let (noisy, unread) = shared_pair(&a, &b).await;
-        let (client, server) = shared_pair(&a, &b).await;
-        let mut sent = 0;
-        while noisy.send(a.numbered(sent)).await.is_ok() {
-            sent += 1;
-        }
-        client.send(a.numbered(7)).await.unwrap();
-        assert_eq!(next_number(&server).await, 7);
-        for number in 0..MAX_UNREAD as u32 {
-            assert_eq!(next_number(&unread).await, number);
-        }
-        let error = unread.recv().await.unwrap_err();
-        assert!(
-            matches!(
-                error,
-                Error::TooManyUnread {
-                    limit: MAX_UNREAD,
-                    ..
-                }
-            ),
-            "{error}"
-        );
-    });
-}
-
-#[test]
 fn an_unread_connection_with_its_own_queue_holds_its_depth_and_its_sender_waits() {
     run(async {
         let [a, b] = machines();
@@ -79,7 +47,7 @@ fn an_unread_connection_with_its_own_queue_holds_its_depth_and_its_sender_waits(
                 .await
                 .is_err()
         );
-        assert_eq!(b.receives.available(), idle - DEPTH as usize);
+        assert_eq!(b.receives.available(), idle - DEPTH as usize - 1);
         assert_eq!(next_number(&server).await, 0);
         held_back.await.unwrap();
     });

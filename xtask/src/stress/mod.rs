@@ -35,6 +35,8 @@ pub struct Args {
 enum Part {
     /// Random programs over the safe API, under AddressSanitizer
     Programs,
+    /// Random async programs on connections and byte streams, under AddressSanitizer
+    Async,
     /// Connecting and dropping, with memory watched
     Cycles,
     /// libFuzzer on packets, CQEs, the connection exchange and endpoints
@@ -57,6 +59,7 @@ pub fn run(args: Args) -> Result<()> {
         let start = Instant::now();
         let counts = match part {
             Part::Programs => programs(args.first_seed.into(), size(300_000, 10_000_000))?,
+            Part::Async => asynchronous(args.first_seed.into(), size(40, 1_000))?,
             Part::Cycles => cycles(size(3_000, 100_000))?,
             Part::Fuzz => fuzz(args.first_seed, size(1, 40))?,
             Part::Loom => loom(size(3, 6))?,
@@ -97,6 +100,20 @@ fn programs(first_seed: u64, operations: u64) -> Result<Counts> {
         }
         Ok(total)
     })
+}
+
+fn asynchronous(first_seed: u64, seeds: u64) -> Result<Counts> {
+    let (worker, mut counts) = (Worker::build()?, Counts::new());
+    for first in (first_seed..first_seed + seeds).step_by(SEEDS_PER_PROCESS as usize) {
+        let end = (first + SEEDS_PER_PROCESS).min(first_seed + seeds);
+        worker
+            .run(
+                &["async", &first.to_string(), &end.to_string()],
+                &mut counts,
+            )
+            .context("to run it alone, add --only async --first-seed SEED")?;
+    }
+    Ok(counts)
 }
 
 fn cycles(count: u64) -> Result<Counts> {

@@ -3,6 +3,7 @@
 //! It prints `at WHAT` before each piece of work, so that a crash or a hang can be named, and
 //! `count NUMBER NAME` for each figure. Any failure ends the process.
 
+mod asynchronous;
 mod cycles;
 mod fuzz;
 mod model;
@@ -39,6 +40,7 @@ fn main() {
             TRACING.store(true, Ordering::Relaxed);
             program::check(number(seed));
         }
+        ["async", first, end] => asynchronous::check(number(first)..number(end)),
         ["cycles", count] => cycles::check(number(count)),
         ["fuzz", target, corpus, ref flags @ ..] => fuzz::run(target, corpus, flags),
         _ => panic!("run this through `cargo xtask stress`"),

@@ -2,18 +2,25 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rdma::rights::{ReadOnly, WriteOnly};
-use rdma::tokio::{Connection, connect_timeout};
+use rdma::tokio::{Connection, cm, connect_timeout};
 use rdma::{Buffer, Exposed, SendRequest};
 use rdma_examples::tcp::silence;
 use std::{net::SocketAddr, time::Duration};
 
-use crate::node::{Node, Pools, retries};
+use crate::node::{Node, Pools};
 use crate::protocol::{
     Action, GREETING, MAX_SMALL_VALUE, Reply, Request, check_sizes, decode, encode,
 };
 
+/// How to reach the server.
+#[derive(Clone, Copy)]
+pub struct Server<'a> {
+    pub addresses: &'a [SocketAddr],
+    pub timeout: Duration,
+    pub is_cm: bool,
+}
+
 pub struct Client {
-    /// First, so that the server can reach the lease for as long as it is connected.
     server: Connection,
     /// Set from a request's post until its reply. It outlives a dropped call, because the server
     /// may still use the lease, and would lose the connection if that were gone.
@@ -30,12 +37,32 @@ enum Lease {
 }
 
 impl Client {
-    pub async fn connect(node: &Node, address: &[SocketAddr], timeout: Duration) -> Result<Self> {
-        let outgoing = connect_timeout(address, timeout).await?;
-        let qp = node.queue_pair(outgoing.peer_addr())?;
-        let established = outgoing.establish_with(&node.reactor, qp, GREETING, retries());
-        let (server, peer) = established.await?;
-        ensure!(peer.data() == GREETING, "that is not a kv_store server");
+    pub async fn connect(node: &Node, server: Server<'_>) -> Result<Self> {
+        let (
+            Server {
+                addresses,
+                timeout,
+                is_cm,
+            },
+            reactor,
+        ) = (server, &node.reactor);
+        let (server, peer) = if is_cm {
+            let options = cm::Options::builder()
+                .device(node.port.device())
+                .timeout(timeout);
+            let outgoing = cm::connect_with(addresses, &options.build()).await?;
+            outgoing
+                .establish(reactor, node.queues.create()?, GREETING)
+                .await?
+        } else {
+            let outgoing = connect_timeout(addresses, timeout).await?;
+            let qp = node.queue_pair(outgoing.peer_addr())?;
+            outgoing.establish(reactor, qp, GREETING).await?
+        };
+        ensure!(
+            peer.data().starts_with(GREETING),
+            "that is not a kv_store server"
+        );
         Ok(Self {
             server,
             unanswered: None,
@@ -104,12 +131,9 @@ impl Client {
 
     async fn call(&mut self, key: &str, action: Action, lease: Lease) -> Result<(Reply, Lease)> {
         let key = key.to_owned();
-        let message = encode(
-            &Request { key, action },
-            self.pools.outgoing.take_async().await,
-        )?;
+        let message = encode(&Request { key, action })?;
         // If the send fails, so does the wait for the reply.
-        self.server.start(SendRequest::new(message)).await?;
+        drop(self.server.start(SendRequest::new(&message[..])).await?);
         self.unanswered = Some(lease);
         self.reply().await
     }
@@ -121,6 +145,15 @@ impl Client {
             bail!("the server replied to no request");
         };
         Ok((decode(&message)?, lease))
+    }
+}
+
+/// With a request unanswered, a close would leave the server using a lease that is about to go.
+impl Drop for Client {
+    fn drop(&mut self) {
+        if self.unanswered.is_some() {
+            self.server.abort();
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod client;
+mod listener;
 mod node;
 mod protocol;
 mod server;
@@ -10,14 +11,14 @@ mod workload;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use rdma::tokio::Listener;
 use rdma_examples::device::DeviceChoice;
 use rdma_examples::output::{exit_code, say};
 use rdma_examples::parse;
 use rdma_examples::tcp::{Meeting, announce, resolve};
-use std::{fs, net::SocketAddr, process::ExitCode, time::Duration, time::Instant};
+use std::{fs, process::ExitCode, time::Duration, time::Instant};
 
-use client::Client;
+use client::{Client, Server};
+use listener::Listener;
 use node::{Node, Pools};
 use server::{MAX_CONNECTIONS, serve};
 use workload::Workload;
@@ -32,6 +33,9 @@ struct Args {
     device: DeviceChoice,
     #[command(flatten)]
     workload: Workload,
+    /// Connect through rdma_cm instead of TCP; the address must then be an RDMA device's
+    #[arg(short = 'R', long, conflicts_with = "loopback")]
+    rdma_cm: bool,
     /// Store one value, instead of running the workload
     #[arg(long, num_args = 2, value_names = ["KEY", "VALUE"], requires = "host", conflicts_with = "loopback", action = clap::ArgAction::Set)]
     put: Option<Vec<String>>,
@@ -49,7 +53,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<()> {
-    // Each connection has a TCP stream, and the soft limit is often 1,024.
+    // Each connection has a descriptor, and the soft limit is often 1,024.
     rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
     let Args {
         meeting, workload, ..
@@ -62,22 +66,37 @@ async fn run(args: Args) -> Result<()> {
     };
 
     if let Some(host) = &meeting.host {
-        let (node, server) = (node(workload.connections)?, resolve(host, meeting.port)?);
+        let (node, addresses) = (node(workload.connections)?, resolve(host, meeting.port)?);
+        let server = Server {
+            addresses: &addresses,
+            timeout,
+            is_cm: args.rdma_cm,
+        };
         if args.put.is_some() || args.get.is_some() {
-            return ask_once(&args, &node, &server).await;
+            return ask_once(&args, &node, server).await;
         }
-        say(workload.run(&node, &server, timeout).await?)?;
+        say(workload.run(&node, server).await?)?;
     } else {
-        let listener = Listener::bind(&meeting.local_addresses()[..]).await?;
+        let listener = Listener::bind(
+            &meeting.local_addresses(),
+            args.rdma_cm.then(|| port.device()),
+            timeout,
+        )
+        .await?;
         let (server, address) = (node(MAX_CONNECTIONS)?, listener.local_addr());
         if meeting.loopback {
             let node = node(workload.connections)?;
             let server = tokio::spawn(serve(server, listener, timeout, Some(workload.connections)));
-            say(workload.run(&node, &[address], timeout).await?)?;
-            server.await?;
+            let client_of = Server {
+                addresses: &[address],
+                timeout,
+                is_cm: false,
+            };
+            say(workload.run(&node, client_of).await?)?;
+            server.await??;
         } else {
             announce(address);
-            serve(server, listener, timeout, args.exit_after).await;
+            serve(server, listener, timeout, args.exit_after).await?;
         }
     }
 
@@ -91,8 +110,8 @@ async fn run(args: Args) -> Result<()> {
     )?)
 }
 
-async fn ask_once(args: &Args, node: &Node, server: &[SocketAddr]) -> Result<()> {
-    let mut client = Client::connect(node, server, args.meeting.timeout).await?;
+async fn ask_once(args: &Args, node: &Node, server: Server<'_>) -> Result<()> {
+    let mut client = Client::connect(node, server).await?;
     if let Some([key, value]) = args.put.as_deref() {
         client.put(key, value.as_bytes()).await?;
     }

@@ -1,8 +1,8 @@
 //! What clients and the server say to each other. A client has one request unanswered at a time.
 
 use anyhow::{Context, Result};
+use rdma::RemoteSlice;
 use rdma::rights::{ReadOnly, WriteOnly};
-use rdma::{Buffer, RemoteSlice};
 use serde::{Deserialize, Serialize};
 
 /// What each end gives `establish`, so that other programs are turned away.
@@ -42,8 +42,8 @@ pub enum Reply {
     Refused(String),
 }
 
-pub fn encode(message: &impl Serialize, into: Buffer) -> Result<Buffer> {
-    postcard::to_io(message, into).context("the message is too long")
+pub fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(postcard::to_stdvec(message)?)
 }
 
 pub fn decode<'m, T: Deserialize<'m>>(message: &'m [u8]) -> Result<T> {

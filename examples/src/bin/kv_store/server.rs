@@ -1,15 +1,15 @@
 //! The server: a task for each connection, and one map.
 
 use anyhow::{Context, Result};
-use rdma::tokio::{Connection, Incoming, Listener};
+use rdma::tokio::Connection;
 use rdma::{Error, WriteRequest};
+use rdma_examples::output::note;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::{sync::Mutex, task::JoinSet, time::timeout};
 
-use crate::node::{Node, retries};
-use crate::protocol::{
-    Action, GREETING, MAX_SMALL_VALUE, Reply, Request, check_sizes, decode, encode,
-};
+use crate::listener::{Incoming, Listener};
+use crate::node::Node;
+use crate::protocol::{Action, MAX_SMALL_VALUE, Reply, Request, check_sizes, decode, encode};
 
 pub const MAX_CONNECTIONS: u32 = 4096;
 const MAX_STORED_BYTES: usize = 256 << 20;
@@ -49,52 +49,41 @@ impl Store {
 }
 
 /// Serves for ever, or until `clients` have come and gone.
-pub async fn serve(node: Node, mut listener: Listener, timeout: Duration, clients: Option<u32>) {
+pub async fn serve(
+    node: Node,
+    mut listener: Listener,
+    timeout: Duration,
+    clients: Option<u32>,
+) -> Result<()> {
     let store = Mutex::default();
     let server = Arc::new(Server {
         node,
         store,
         timeout,
     });
-    listener.set_timeout(timeout);
     let (mut tasks, mut accepted) = (JoinSet::new(), 0_u64);
     while clients.is_none_or(|clients| accepted < clients.into()) {
-        match listener.accept().await {
-            Ok(incoming) if incoming.data() != GREETING => {
-                let _ = incoming.reject("this is a kv_store server");
-            }
-            Ok(incoming) => {
-                accepted += 1;
-                tasks.spawn(server.clone().attend(incoming));
-            }
-            Err(error) => {
-                eprintln!("{error}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
+        if let Some(incoming) = listener.accept().await? {
+            accepted += 1;
+            tasks.spawn(server.clone().serve_client(incoming));
         }
         while tasks.try_join_next().is_some() {}
     }
     tasks.join_all().await;
+    Ok(())
 }
 
 impl Server {
     /// Whatever one client does ends its own connection at most.
-    async fn attend(self: Arc<Self>, incoming: Incoming) {
+    async fn serve_client(self: Arc<Self>, incoming: Incoming) {
         let peer = incoming.peer_addr();
         if let Err(error) = self.converse(incoming).await {
-            eprintln!("{peer}: {error:#}");
+            note(format_args!("{peer}: {error:#}"));
         }
     }
 
     async fn converse(&self, incoming: Incoming) -> Result<()> {
-        let qp = match self.node.queue_pair(incoming.peer_addr()) {
-            Ok(qp) => qp,
-            Err(error) => return Ok(incoming.reject(&format!("the server is full: {error}"))?),
-        };
-        let reactor = &self.node.reactor;
-        let (client, _) = incoming
-            .establish_with(reactor, qp, GREETING, retries())
-            .await?;
+        let client = incoming.establish(&self.node).await?;
         let end = loop {
             let request = match client.recv().await {
                 Ok(message) => decode(&message)?,
@@ -102,20 +91,22 @@ impl Server {
             };
             // A client that never takes its reply must not keep buffers for ever.
             let answered = timeout(self.timeout, self.answer(&client, request)).await;
+            let answered = answered.inspect_err(|_| client.abort());
             if let Err(error) = answered.context("its request timed out")? {
                 break error.downcast()?;
             }
         };
         match end {
-            Error::Disconnected { .. } => Ok(()),
+            // A client may leave at any moment.
+            Error::Disconnected { .. } | Error::ConnectionLost { .. } => Ok(()),
             end => Err(end.into()),
         }
     }
 
     async fn answer(&self, client: &Connection, request: Request) -> Result<()> {
         let reply = self.carry_out(client, request).await?;
-        let message = encode(&reply, self.node.pools.outgoing.take_async().await)?;
-        client.send(message).await.map_err(Error::from)?;
+        let message = encode(&reply)?;
+        client.send(&message[..]).await.map_err(Error::from)?;
         Ok(())
     }
 
@@ -128,11 +119,11 @@ impl Server {
         if let Err(reason) = check_sizes(&key, length) {
             return Ok(Reply::Refused(reason));
         }
-        let values = &self.node.pools.values;
+        let pools = &self.node.pools;
         Ok(match action {
             Action::Put(value) => self.store.lock().await.put(key, &value),
             Action::PutFrom(lease) => {
-                let value = client.read(values.take_async().await, lease).await?;
+                let value = client.read(pools.value(length).await, lease).await?;
                 self.store.lock().await.put(key, &value)
             }
             Action::Remove => self.store.lock().await.remove(&key),
@@ -144,10 +135,10 @@ impl Server {
                     _ if value.len() <= MAX_SMALL_VALUE => Reply::Value(value.to_vec()),
                     None => Reply::NeedsLease(value.len()),
                     Some(lease) => {
-                        let mut copy = values.take_async().await;
+                        let mut copy = pools.value(value.len()).await;
                         copy.extend_from_slice(&value)?;
                         // The reply follows it on the same queue, so there is no need to wait.
-                        client.start(WriteRequest::new(copy, lease)).await?;
+                        drop(client.start(WriteRequest::new(copy, lease)).await?);
                         Reply::Written(value.len())
                     }
                 }

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use rdma_examples::parse;
-use std::{fmt, future::poll_fn, net::SocketAddr, pin::pin, task::Poll, time::Duration};
+use std::{fmt, future::poll_fn, pin::pin, task::Poll};
 use tokio::task::JoinSet;
 
-use crate::client::Client;
+use crate::client::{Client, Server};
 use crate::node::Node;
 use crate::protocol::{MAX_SMALL_VALUE, MAX_VALUE};
 use crate::server::MAX_CONNECTIONS;
@@ -38,10 +38,10 @@ pub struct Tally {
 }
 
 impl Workload {
-    pub async fn run(self, node: &Node, server: &[SocketAddr], timeout: Duration) -> Result<Tally> {
+    pub async fn run(self, node: &Node, server: Server<'_>) -> Result<Tally> {
         let mut clients = Vec::new();
         for _ in 0..self.connections {
-            clients.push(Client::connect(node, server, timeout).await?);
+            clients.push(Client::connect(node, server).await?);
         }
         // The keys are this run's alone, whatever the server already holds.
         let (run, mut random) = (fastrand::u64(..), Rng::with_seed(self.seed));

@@ -95,10 +95,12 @@ impl<T: Transport, R: Receives> AnyQueuePair<T, R> {
         }
     }
 
-    /// It is in RTS. With a shared receive queue, the result has no room for receives.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn into_connection(self) -> QueuePair<T, crate::types::state::Rts> {
-        QueuePair::of(self.core)
+    /// The caller answers for the types: see `ConnectedPair`.
+    pub(in crate::verbs) fn of(core: Box<Core>) -> Self {
+        Self {
+            core,
+            marker: PhantomData,
+        }
     }
 
     /// As [`QueuePair::init`].

@@ -164,7 +164,6 @@ impl Core {
     }
 
     /// Whether the peer may be another library, whose queue pair need not allow a WRITE.
-    #[allow(dead_code, reason = "only the tokio layer asks")]
     pub fn peer_is_foreign(&self) -> bool {
         self.link.as_ref().is_none_or(|link| link.peer_is_foreign)
     }

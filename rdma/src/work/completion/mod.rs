@@ -201,6 +201,10 @@ impl Completion {
         self.buffers
     }
 
+    pub(crate) fn buffers_mut(&mut self) -> &mut Buffers {
+        &mut self.buffers
+    }
+
     /// Takes the request's first buffer, and drops any others.
     #[inline]
     pub fn into_buffer(self) -> Option<Buffer> {

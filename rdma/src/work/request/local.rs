@@ -70,6 +70,14 @@ pub(crate) trait Local: Sealed + Sized {
     const FIXED_LENGTH: usize = 0;
     /// It is attached ranges alone.
     const IS_RANGES: bool = false;
+    /// Some of it is attached ranges.
+    const BORROWS: bool = Self::IS_RANGES;
+
+    /// How many bytes it has as a source.
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.inline().map_or(0, <[u8]>::len)
+    }
 
     #[inline(always)]
     fn inline<'a>(&self) -> Option<&'a [u8]>
@@ -259,6 +267,11 @@ impl Buffer {
 
 impl Local for Buffer {
     #[inline(always)]
+    fn length(&self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
     fn single(&self, scope: &Scope, extent: Extent) -> Option<Piece> {
         self.is_keyed_for(scope.domain)
             .then_some(self.piece(extent))
@@ -291,6 +304,11 @@ impl OwnedSink for Buffers {}
 
 impl Local for Buffers {
     #[inline(always)]
+    fn length(&self) -> usize {
+        self.total_len()
+    }
+
+    #[inline(always)]
     fn single(&self, scope: &Scope, extent: Extent) -> Option<Piece> {
         self.only()?.single(scope, extent)
     }
@@ -312,6 +330,11 @@ impl<M: Writable> Sink for AttachedRange<'_, M> {}
 
 impl<M: Attachable> Local for AttachedRange<'_, M> {
     const IS_RANGES: bool = true;
+
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.len()
+    }
 
     #[inline(always)]
     fn single(&self, scope: &Scope, _extent: Extent) -> Option<Piece> {
@@ -341,6 +364,11 @@ macro_rules! range_list {
         impl<M: Attachable, $($generics)*> Local for $list {
             const IS_RANGES: bool = true;
 
+            #[inline(always)]
+            fn length(&self) -> usize {
+                self.iter().map(AttachedRange::len).sum()
+            }
+
             fn gather(&mut self, list: &mut List) -> Result<(), PostErrorKind> {
                 self.iter().try_for_each(|range| { *range }.gather(list))
             }
@@ -360,6 +388,13 @@ impl<A: Registered, B: Registered> Source for (A, B) {}
 impl<A: Registered, B: Registered> Registered for (A, B) {}
 
 impl<A: Registered, B: Registered> Local for (A, B) {
+    const BORROWS: bool = A::BORROWS || B::BORROWS;
+
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.0.length() + self.1.length()
+    }
+
     fn gather(&mut self, list: &mut List) -> Result<(), PostErrorKind> {
         self.0.gather(list)?;
         self.1.gather(list)

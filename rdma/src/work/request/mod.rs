@@ -154,6 +154,11 @@ impl<P: Source> Split for SendRequest<P> {
     type Local = P;
 
     #[inline(always)]
+    fn takes_receive(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
     fn split<'a>(self) -> (Plan<'a>, P)
     where
         Self: 'a,
@@ -264,6 +269,11 @@ impl<T: CanWrite, P: Source> Request<T> for WriteRequest<P> {}
 
 impl<P: Source> Split for WriteRequest<P> {
     type Local = P;
+
+    #[inline(always)]
+    fn takes_receive(&self) -> bool {
+        self.immediate.is_some()
+    }
 
     #[inline(always)]
     fn split<'a>(self) -> (Plan<'a>, P)

@@ -90,6 +90,28 @@ impl<'a> Plan<'a> {
         matches!(self.need, Need::Sink { .. })
     }
 
+    /// For a connection's request, which borrows no destination, and so can be kept.
+    #[inline(always)]
+    pub(crate) fn signaled_and_unaddressed(self) -> Plan<'static> {
+        use Operation::*;
+        let operation = match self.operation {
+            Send { immediate } => Send { immediate },
+            Write { to, immediate } => Write { to, immediate },
+            Read { from } => Read { from },
+            CompareSwap { at, expected, new } => CompareSwap { at, expected, new },
+            FetchAdd { at, addend } => FetchAdd { at, addend },
+            _ => unreachable!("a connected transport has no other requests"),
+        };
+        let options = Options {
+            signaled: Some(true),
+            ..self.options
+        };
+        Plan {
+            remote_length: self.remote_length,
+            ..Plan::new(operation, self.kind, self.need, options)
+        }
+    }
+
     /// Optimiser trick: copied field by field, the original need never be in memory.
     #[inline(always)]
     pub(crate) fn copied(&self) -> Self {
@@ -103,34 +125,13 @@ pub(crate) trait Split: Sealed {
     /// A datagram's length, if its type fixes it; else 0.
     const DATAGRAM_LENGTH: usize = 0;
 
+    /// Whether it uses up one of a connected peer's receives.
+    #[inline(always)]
+    fn takes_receive(&self) -> bool {
+        false
+    }
+
     fn split<'a>(self) -> (Plan<'a>, Self::Local)
     where
         Self: 'a;
 }
-
-/// A request that is signalled, whatever it says itself.
-#[cfg(feature = "tokio")]
-pub(crate) struct Signaled<Q>(pub Q);
-
-#[cfg(feature = "tokio")]
-const _: () = {
-    use super::Request;
-    use crate::types::transport::Transport;
-
-    impl<Q> Sealed for Signaled<Q> {}
-    #[diagnostic::do_not_recommend]
-    impl<T: Transport, Q: Request<T>> Request<T> for Signaled<Q> {}
-
-    impl<Q: Split> Split for Signaled<Q> {
-        type Local = Q::Local;
-
-        fn split<'a>(self) -> (Plan<'a>, Q::Local)
-        where
-            Self: 'a,
-        {
-            let (mut plan, local) = self.0.split();
-            plan.options.signaled = Some(true);
-            (plan, local)
-        }
-    }
-};

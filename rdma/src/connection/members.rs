@@ -1,0 +1,167 @@
+//! An engine's connections, and admitting new ones.
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::receiver::{ADMIT, Receiver};
+use super::state::{Common, Connection};
+use super::wire::{CONTROL_BYTES, Marker, Offer, Protocol};
+use crate::state::Receives;
+use crate::transport::Connected;
+use crate::types::error::{Error, Result};
+use crate::types::trace::event;
+use crate::verbs::narrow::{self, ConnectedPair};
+use crate::{AnyQueuePair, Completion, CompletionQueueHandle, QueuePairId};
+
+/// Beside its messages, a peer can have sent one grant.
+const EARLY_CONTROLS: usize = 1;
+
+#[derive(Default)]
+pub(super) struct Members {
+    pub connections: Slab<Connection>,
+    keys: FxHashMap<QueuePairId, usize>,
+    /// Completions tend to come in runs from one queue pair.
+    latest: Option<(QueuePairId, usize)>,
+    /// Messages of queue pairs that are connected and have yet to join.
+    early: FxHashMap<QueuePairId, Vec<Completion>>,
+}
+
+/// What has been set aside for a connection that has yet to join.
+pub(super) struct Reservation {
+    pub receiver: Receiver,
+    pub offer: Option<Offer>,
+}
+
+impl Members {
+    #[inline]
+    pub fn find(&mut self, id: QueuePairId) -> Option<&mut Connection> {
+        let key = match self.latest {
+            Some((latest, key)) if latest == id => key,
+            _ => self.latest.insert((id, *self.keys.get(&id)?)).1,
+        };
+        self.connections.get_mut(key)
+    }
+
+    pub fn remove(&mut self, key: usize) {
+        self.keys.remove(&self.connections.remove(key).id);
+        self.latest = None;
+    }
+
+    /// For a completion whose queue pair is no member.
+    #[cold]
+    pub fn keep_early(
+        &mut self,
+        mut completion: Completion,
+        cq: &CompletionQueueHandle,
+        common: &mut Common,
+    ) {
+        let (id, generation) = (completion.queue_pair(), completion.generation());
+        let is_message = completion.is_receive() && completion.outcome().is_ok();
+        let owner = narrow::Observed::find(cq, id);
+        let Some(owner) = owner.filter(|it| is_message && it.generation() == generation) else {
+            return;
+        };
+        let early = self.early.entry(id).or_default();
+        if let Some((shared, pool)) = common.supply.shared().filter(|_| owner.is_shared()) {
+            let buffers = completion.buffers_mut();
+            if let Some(mut first) = buffers.pop_front() {
+                shared.keep_promises(pool, &mut first);
+                *buffers = std::iter::once(first)
+                    .chain(std::mem::take(buffers))
+                    .collect();
+            }
+            // Joining says what happened.
+            if early.len() >= shared.max_unread + EARLY_CONTROLS {
+                owner.abort();
+            }
+        }
+        early.push(completion);
+    }
+
+    /// Drops the early messages from before the queue pair's reset or drop.
+    pub fn forget_early(&mut self, id: QueuePairId, cq: &CompletionQueueHandle) {
+        if let Some(early) = self.early.get_mut(&id) {
+            let current = narrow::Observed::find(cq, id).map(|it| it.generation());
+            early.retain(|completion| Some(completion.generation()) == current);
+            if early.is_empty() {
+                self.early.remove(&id);
+            }
+        }
+    }
+
+    /// Reserves what the queue pair needs, and posts its receives. With a `protocol`, it makes an
+    /// offer for that.
+    pub fn admit<T: Connected, R: Receives>(
+        &mut self,
+        qp: &mut AnyQueuePair<T, R>,
+        protocol: Option<Protocol>,
+        common: &mut Common,
+    ) -> Result<Reservation> {
+        let capacity = common.supply.capacity();
+        let posted = qp.receives_posted();
+        // Nothing is known of receives that the program has posted itself.
+        let protocol = protocol.filter(|_| posted == 0);
+        let has_credits = protocol.is_some() && qp.is_reliable() && capacity >= CONTROL_BYTES;
+        let mut receiver = match (qp.shared_queue(), common.supply.shared()) {
+            (None, _) => {
+                let arrived = self.early.get(&qp.id()).map_or(0, Vec::len);
+                let depth = posted + qp.recv_room();
+                Receiver::own(depth, posted + arrived, has_credits, &common.supply)
+            }
+            (Some(id), Some((shared, _))) if id == shared.queue.id() => {
+                Receiver::shared(shared.max_unread)
+            }
+            (Some(_), _) => {
+                let reason = "its shared receive queue is not the reactor's (see \
+                              `Reactor::with_shared_queue`)";
+                return Err(Error::invalid(ADMIT, reason));
+            }
+        };
+        let reserved = receiver.reserve(&mut common.supply);
+        common.counters.refused += u64::from(reserved.is_err());
+        let filled = reserved.and_then(|()| {
+            let posted = qp.post_receives(&mut receiver.stock);
+            posted.map_err(|kind| Error::NotPosted { kind })?;
+            Ok(common.supply.refill()?)
+        });
+        if let Err(error) = filled {
+            event!(warn, "a connection was not admitted", cause = error);
+            receiver.release(&mut common.supply);
+            return Err(error);
+        }
+        let offer = protocol.map(|protocol| Offer {
+            marker: Marker::random(),
+            max_message: u32::try_from(capacity).unwrap_or(u32::MAX),
+            credits: if has_credits {
+                receiver.first_credits()
+            } else {
+                0
+            },
+            is_elastic: receiver.is_elastic,
+            protocol,
+        });
+        Ok(Reservation { receiver, offer })
+    }
+
+    /// Makes a connection of a queue pair in RTS, and gives its key.
+    pub fn join(
+        &mut self,
+        pair: ConnectedPair,
+        reservation: Reservation,
+        peer: Option<Offer>,
+        common: &mut Common,
+    ) -> usize {
+        let (entry, id) = (self.connections.vacant_entry(), pair.id());
+        let (key, offers) = (entry.key(), reservation.offer.zip(peer));
+        let connection = entry.insert(Connection::new(key, pair, reservation.receiver, offers));
+        self.keys.insert(id, key);
+        common.counters.admitted += 1;
+        for completion in self.early.remove(&id).unwrap_or_default() {
+            connection.complete_receive(completion, common);
+        }
+        connection.check_health(common);
+        connection.watch_lifeline(common);
+        connection.request_attention(common);
+        key
+    }
+}

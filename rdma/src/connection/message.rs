@@ -1,0 +1,102 @@
+//! What a connection receives.
+
+use std::ops::Deref;
+
+use crate::types::error::Result;
+use crate::{Buffer, Completion, Outcome, ProtectionDomain};
+
+/// A SEND from the peer, or word of its WRITE with an immediate. It derefs to the bytes that were
+/// sent, and dropping it returns its buffer to the pool.
+///
+/// ```
+/// async fn print_next(connection: &rdma::tokio::Connection) -> rdma::Result<()> {
+///     let message = connection.recv().await?;
+///     match message.written() {
+///         Some(length) => println!("the peer wrote {length} bytes"),
+///         None => println!("the peer sent {:?}", &message[..]),
+///     }
+///     Ok(())
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Message {
+    pub(super) buffer: Buffer,
+    immediate: Option<u32>,
+    written: Option<u32>,
+}
+
+impl Message {
+    /// A receive that the program posted itself need not be one buffer. It is then copied to one,
+    /// which is registered in `domain`.
+    #[inline]
+    pub(super) fn of(
+        completion: Completion,
+        outcome: Outcome,
+        domain: &ProtectionDomain,
+    ) -> Result<Self> {
+        let (immediate, written) = match outcome {
+            Outcome::WriteArrived { length, immediate } => (Some(immediate), Some(length as u32)),
+            Outcome::Received { immediate, .. } => (immediate, None),
+            _ => (None, None),
+        };
+        let mut buffers = completion.into_buffers();
+        let buffer = match buffers.pop_front() {
+            Some(only) if buffers.is_empty() => only,
+            first => joined(first.into_iter().chain(buffers).collect(), domain)?,
+        };
+        Ok(Self {
+            buffer,
+            immediate,
+            written,
+        })
+    }
+
+    /// The number that the sender put beside it.
+    pub fn immediate(&self) -> Option<u32> {
+        self.immediate
+    }
+
+    /// For a WRITE, how many bytes the peer says it wrote. The message itself is then empty.
+    pub fn written(&self) -> Option<usize> {
+        self.written.map(|length| length as usize)
+    }
+
+    /// Takes its buffer.
+    pub fn into_buffer(self) -> Buffer {
+        self.buffer
+    }
+}
+
+#[cold]
+fn joined(parts: Vec<Buffer>, domain: &ProtectionDomain) -> Result<Buffer> {
+    let length: usize = parts.iter().map(Buffer::len).sum();
+    let mut whole = domain.buffer(length.max(1))?;
+    whole.clear();
+    for part in parts {
+        whole.extend_from_slice(&part)?;
+    }
+    Ok(whole)
+}
+
+impl Deref for Message {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// There is no copy. The buffer returns to its pool when the last `Bytes` that shares it is dropped.
+#[cfg(feature = "bytes")]
+impl From<Message> for ::bytes::Bytes {
+    fn from(message: Message) -> Self {
+        Self::from_owner(message)
+    }
+}

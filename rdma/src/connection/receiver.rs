@@ -1,0 +1,338 @@
+//! One connection's receive buffers, and the credits that it grants for them.
+//!
+//! Each buffer that it holds is empty or holds an unread message. Its *reserve* is how many it has
+//! a right to. When the program takes a message, a spare buffer replaces that one; if there is
+//! none, the message's own buffer is marked to come back here and to nobody else.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::allowance::Share;
+use super::message::Message;
+use super::notices::{Notice, Notices};
+use super::supply::Supply;
+use super::wire::MAX_CREDITS;
+use crate::memory::Claim;
+use crate::types::error::{Error, Result};
+use crate::{Buffer, Pool, ProtectionDomain};
+
+pub(super) const ADMIT: &str = "admit the connection";
+
+pub(super) struct Receiver {
+    pub inbox: VecDeque<Message>,
+    /// Empty buffers that its own receive queue has yet to take.
+    pub stock: Vec<Buffer>,
+    /// How many empty buffers it has: posted, in stock, or promised in the shared queue.
+    empty: usize,
+    /// How many of those are kept for the peer's grants.
+    for_grants: usize,
+    /// How many buffers it aims to hold for messages: from `least` to `most`.
+    window: usize,
+    least: usize,
+    most: usize,
+    /// How many messages the peer may send, counting those on their way.
+    credits: usize,
+    /// How many must arrive before the peer is known to have seen the last grant.
+    unconfirmed: usize,
+    pub is_shared: bool,
+    /// Its window grows while the peer is busy.
+    pub is_elastic: bool,
+    /// What its buffers beyond the reserve cost, where they are registered on demand.
+    share: Option<Share>,
+    /// For the buffers that are marked to come back, with their number.
+    loans: Option<(Claim, usize)>,
+}
+
+impl Receiver {
+    /// For a receive queue of its own, in which `posted` buffers already count. With `has_grants`,
+    /// one buffer of its `depth` is kept for those.
+    pub fn own(depth: usize, posted: usize, has_grants: bool, supply: &Supply) -> Self {
+        let for_grants = usize::from(has_grants);
+        let most = depth.min(MAX_CREDITS);
+        let fitting = (most - for_grants).max(1);
+        let receiver = match supply {
+            Supply::Pool { .. } => Self::new(fitting, most),
+            // A stream's credits are all for receives that are posted, so that it never needs RNR.
+            Supply::OnDemand { allowance, .. } => Self {
+                is_elastic: true,
+                share: Some(Share::of(allowance)),
+                ..Self::new(1, fitting)
+            },
+        };
+        Self {
+            empty: posted,
+            for_grants,
+            ..receiver
+        }
+    }
+
+    pub fn shared(max_unread: usize) -> Self {
+        Self {
+            is_shared: true,
+            is_elastic: max_unread > 1,
+            ..Self::new(1, max_unread)
+        }
+    }
+
+    fn new(least: usize, most: usize) -> Self {
+        Self {
+            inbox: VecDeque::new(),
+            stock: Vec::new(),
+            empty: 0,
+            for_grants: 0,
+            window: least,
+            least,
+            most,
+            credits: 0,
+            unconfirmed: 0,
+            is_shared: false,
+            is_elastic: false,
+            share: None,
+            loans: None,
+        }
+    }
+
+    /// Takes its whole reserve. After an error, [`release`](Self::release) it.
+    pub fn reserve(&mut self, supply: &mut Supply) -> Result<()> {
+        while self.is_below_reserve() {
+            if let Supply::OnDemand {
+                domain, capacity, ..
+            } = supply
+            {
+                self.stock.push(domain.buffer(*capacity)?);
+                self.empty += 1;
+            } else if !self.acquire(supply) {
+                let reason = match self.is_shared {
+                    true => {
+                        "the reactor's pool is empty (give it a buffer for each connection, plus \
+                         the messages held at once)"
+                    }
+                    false => {
+                        "the reactor's pool is empty (give it as many buffers as all receive \
+                         queues are deep, plus the messages held at once)"
+                    }
+                };
+                let operation = ADMIT;
+                return Err(Error::InUse { operation, reason });
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up its empty buffers, except those that are posted.
+    pub fn release(&mut self, supply: &mut Supply) {
+        if let Some((shared, _)) = supply.shared().filter(|_| self.is_shared) {
+            shared.withdraw(self.empty);
+        }
+        self.empty = 0;
+        self.stock.clear();
+        self.loans = None;
+    }
+
+    /// The credits that its offer gives.
+    pub fn first_credits(&mut self) -> u16 {
+        self.credits = self.least;
+        self.least as u16
+    }
+
+    /// The peer sends no control messages after all.
+    pub fn forgo_credits(&mut self) {
+        if !self.is_shared {
+            self.least = self.most;
+        }
+        (self.window, self.for_grants, self.credits) = (self.least, 0, 0);
+        self.is_elastic = false;
+    }
+
+    pub fn max_unread(&self) -> usize {
+        self.most
+    }
+
+    #[inline]
+    fn held(&self) -> usize {
+        self.empty + self.inbox.len()
+    }
+
+    #[inline]
+    fn is_below_reserve(&self) -> bool {
+        self.held() < self.least + self.for_grants
+    }
+
+    /// How many empty buffers it should have. A peer that has run out of credits gets one more,
+    /// whatever the window, for as long as the limit on unread messages allows.
+    #[inline]
+    fn wanted(&self) -> usize {
+        let unread = self.inbox.len();
+        let is_stopped = self.credits == 0 && unread < self.most;
+        let for_messages = self.window.saturating_sub(unread);
+        for_messages.max(is_stopped.into()) + self.for_grants
+    }
+
+    /// Counts a message against the peer's credits. False if it had none.
+    #[inline]
+    pub fn use_credit(&mut self) -> bool {
+        self.unconfirmed = self.unconfirmed.saturating_sub(1);
+        let left = self.credits.checked_sub(1);
+        self.credits = left.unwrap_or(0);
+        left.is_some()
+    }
+
+    /// Keeps a message for the program.
+    #[inline]
+    pub fn accept(&mut self, mut message: Message, supply: &mut Supply) {
+        let used = self.empty.min(1);
+        self.empty -= used;
+        if self.is_shared
+            && let Some((shared, pool)) = supply.shared()
+        {
+            shared.withdraw(used);
+            shared.keep_promises(pool, &mut message.buffer);
+        }
+        self.inbox.push_back(message);
+    }
+
+    /// Takes back a buffer that was empty, and whose message the program will not see.
+    pub fn recycle(&mut self, buffer: Buffer, supply: &mut Supply) {
+        let is_surplus = self.empty > self.wanted().max(self.credits + self.for_grants);
+        self.empty -= usize::from(is_surplus);
+        match supply.shared().filter(|_| self.is_shared) {
+            Some((shared, _)) => {
+                shared.withdraw(is_surplus.into());
+                shared.add(buffer);
+            }
+            None if is_surplus => self.free(buffer),
+            None => self.stock.push(buffer),
+        }
+    }
+
+    /// Takes back the buffer of a message that has left the inbox.
+    pub fn reuse(&mut self, buffer: Buffer) {
+        if self.share.as_ref().is_some_and(Share::is_too_large) {
+            self.window = (self.window - 1).max(self.least);
+        }
+        if self.empty < self.wanted() {
+            self.empty += 1;
+            self.stock.push(buffer);
+        } else {
+            self.free(buffer);
+        }
+    }
+
+    pub fn free(&mut self, buffer: Buffer) {
+        if let Some(share) = &mut self.share {
+            share.shrink(buffer.capacity());
+        }
+    }
+
+    #[inline]
+    pub fn grow(&mut self) {
+        if self.is_elastic && self.window < self.most.min(MAX_CREDITS) {
+            self.window += 1;
+        }
+    }
+
+    /// The peer is idle.
+    pub fn shrink(&mut self) {
+        self.window = self.least;
+        if let Some(share) = &mut self.share {
+            share.rest();
+        }
+    }
+
+    #[inline]
+    pub fn has_credits_out(&self) -> bool {
+        self.credits > 0
+    }
+
+    /// Takes the buffers that it wants and can have. False if its peer is held back for want of one.
+    #[inline]
+    pub fn replenish(&mut self, supply: &mut Supply) -> bool {
+        while self.empty < self.wanted() {
+            if !self.acquire(supply) {
+                let held = self.held().saturating_sub(self.for_grants);
+                self.window = self.window.min(held).max(self.least);
+                return !self.is_below_reserve() && self.empty > self.for_grants;
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn acquire(&mut self, supply: &mut Supply) -> bool {
+        let is_acquired = match supply {
+            Supply::Pool {
+                pool,
+                refilled,
+                shared,
+            } => {
+                let is_optional = self.empty > 0 && !self.is_below_reserve();
+                let returned = self.take_returned();
+                match shared.as_mut().filter(|_| self.is_shared) {
+                    Some(shared) => {
+                        let has_returned = returned.map(|buffer| shared.add(buffer)).is_some();
+                        // Room that may never be used must not crowd out new connections.
+                        let is_plenty = || shared.spare() + pool.available() > pool.count() / 4;
+                        (has_returned || !is_optional || is_plenty())
+                            && shared.promise(|| pool.take_or_wake(refilled))
+                    }
+                    None => {
+                        let buffer = returned.or_else(|| pool.take_or_wake(refilled));
+                        buffer.map(|buffer| self.stock.push(buffer)).is_some()
+                    }
+                }
+            }
+            Supply::OnDemand {
+                domain, capacity, ..
+            } => self.register(domain, *capacity),
+        };
+        self.empty += usize::from(is_acquired);
+        if self.loans.is_some() && !self.is_below_reserve() {
+            // Spare buffers have replaced those that are still out, which are now anybody's.
+            self.loans.take_if(|(_, count)| *count > 0);
+        }
+        is_acquired
+    }
+
+    fn register(&mut self, domain: &ProtectionDomain, capacity: usize) -> bool {
+        let Some(share) = &mut self.share else {
+            return false;
+        };
+        share.grow(capacity)
+            && (domain.buffer(capacity))
+                .map(|buffer| self.stock.push(buffer))
+                .map_err(|_| share.back_off(capacity))
+                .is_ok()
+    }
+
+    #[inline]
+    fn take_returned(&mut self) -> Option<Buffer> {
+        let (claim, count) = self.loans.as_mut()?;
+        claim.take().inspect(|_| *count -= 1)
+    }
+
+    /// If `message` has left it below its reserve, marks that buffer to come back.
+    #[cold]
+    pub fn lend(&mut self, message: &Message, pool: &Pool, notices: &Arc<Notices>, key: usize) {
+        if self.is_below_reserve() {
+            let (claim, count) = self.loans.get_or_insert_with(|| {
+                let claim = pool.claim();
+                claim.set_waker(&notices.waker(Notice::Attend(key)));
+                (claim, 0)
+            });
+            *count += usize::from(claim.mark(&message.buffer));
+        }
+    }
+
+    /// The credits to grant now, if any. Waiting until they would double the peer's makes few
+    /// grants, and a peer that has none left gets whatever there is.
+    #[inline]
+    pub fn due_grant(&self) -> Option<u16> {
+        let ungranted = self.empty.saturating_sub(self.for_grants + self.credits);
+        (self.unconfirmed == 0 && ungranted >= self.credits.max(1)).then_some(ungranted as u16)
+    }
+
+    pub fn granted(&mut self, credits: u16) {
+        self.unconfirmed = self.credits + 1;
+        self.credits += usize::from(credits);
+    }
+}

@@ -1,0 +1,179 @@
+//! Messages that arrive, and handing them to the program.
+
+use std::task::{Poll, Waker};
+
+use super::{Common, Connection};
+use crate::connection::end::End;
+use crate::connection::message::Message;
+use crate::connection::supply::Supply;
+use crate::connection::waiters::Place;
+use crate::connection::wire::{Control, Protocol};
+use crate::types::error::Result;
+use crate::{Buffer, Completion, Failure};
+
+pub(super) const RECEIVE: &str = "receive a message";
+
+const NO_CREDIT: End = End::Violation("it was sent without a credit");
+
+impl Connection {
+    #[inline]
+    pub fn complete_receive(&mut self, completion: Completion, common: &mut Common) {
+        match completion.outcome() {
+            Ok(outcome) => match Message::of(completion, outcome, &self.domain) {
+                Ok(message) => self.arrive(message, common),
+                Err(_) => self.end(End::OutOfMemory, common),
+            },
+            Err(failure) => self.fail_receive(failure, completion, common),
+        }
+    }
+
+    #[cold]
+    fn fail_receive(&mut self, failure: Failure, completion: Completion, common: &mut Common) {
+        self.end(End::Failed(failure), common);
+        if let Some((shared, _)) = common.supply.shared().filter(|_| self.receiver.is_shared) {
+            (completion.into_buffers().into_iter()).for_each(|buffer| shared.add(buffer));
+        } else if self
+            .pair
+            .as_ref()
+            .is_some_and(|pair| pair.receives_posted() == 0)
+        {
+            self.request_attention(common);
+        }
+    }
+
+    #[inline]
+    fn arrive(&mut self, message: Message, common: &mut Common) {
+        let mut has_credit = true;
+        if let Some(marker) = self.marker {
+            if let Some(control) = Control::decode(&message, marker) {
+                return self.obey(control, message.buffer, common);
+            }
+            has_credit = self.receiver.use_credit();
+        }
+        self.counters.messages_received += 1;
+        self.counters.bytes_received += message.len() as u64;
+        if self.protocol == Protocol::Stream || self.is_abandoned || self.has_peer_finished {
+            self.arrive_unusually(message, common);
+        } else {
+            self.receiver.grow();
+            self.receiver.accept(message, &mut common.supply);
+        }
+        self.readers.wake_one();
+        if !has_credit {
+            self.end(NO_CREDIT, common);
+        } else if self.receiver.is_shared && self.receiver.inbox.len() > self.receiver.max_unread()
+        {
+            self.end(End::TooManyUnread(self.receiver.max_unread()), common);
+        }
+        self.restock(common);
+    }
+
+    fn arrive_unusually(&mut self, message: Message, common: &mut Common) {
+        if self.is_abandoned {
+            self.receiver.recycle(message.buffer, &mut common.supply);
+        } else if self.has_peer_finished {
+            self.receiver.recycle(message.buffer, &mut common.supply);
+            self.end(End::Violation("it came after the peer's last"), common);
+        } else {
+            self.arrive_as_bytes(message, common);
+        }
+    }
+
+    fn obey(&mut self, control: Control, buffer: Buffer, common: &mut Common) {
+        self.watch.acknowledged += 1;
+        let has_credit = matches!(control, Control::Grant(_)) || self.receiver.use_credit();
+        match control {
+            Control::Grant(credits) => {
+                self.credits = self.credits.saturating_add(credits.into());
+                self.watch_surplus(common);
+            }
+            Control::Return => self.receiver.shrink(),
+            Control::Finish => {
+                self.receiver.shrink();
+                self.has_peer_finished = true;
+                self.readers.wake_all();
+            }
+            Control::Unknown => self.end(End::Violation("it is of no known kind"), common),
+        }
+        self.receiver.recycle(buffer, &mut common.supply);
+        if !has_credit {
+            self.end(NO_CREDIT, common);
+        }
+        // The receive is posted again before the credits are used, so the next grant finds it.
+        self.restock(common);
+        if self.is_blocked || !self.await_posting.is_empty() {
+            self.advance(common);
+        }
+    }
+
+    /// Takes the buffers that it wants, posts them, and grants credits for them if that is due.
+    /// False if the peer is held back for want of a buffer.
+    #[inline]
+    pub(super) fn restock(&mut self, common: &mut Common) -> bool {
+        if self.end.is_some() {
+            self.receiver.stock.clear();
+            return true;
+        }
+        let is_supplied = self.receiver.replenish(&mut common.supply);
+        if !is_supplied && !self.awaits_pool && matches!(common.supply, Supply::Pool { .. }) {
+            self.awaits_pool = true;
+            common.await_pool.push_back(self.key);
+        }
+        let posted = match &mut self.pair {
+            Some(pair) if !self.receiver.is_shared => pair.post_receives(&mut self.receiver.stock),
+            _ => common.supply.post_stock(),
+        };
+        if let Err(kind) = posted {
+            self.end(End::CannotPost(kind), common);
+        }
+        if self.marker.is_some() && self.receiver.due_grant().is_some() {
+            self.advance(common);
+        }
+        is_supplied
+    }
+
+    /// False if it still has to wait.
+    pub fn resume_receiving(&mut self, common: &mut Common) -> bool {
+        self.awaits_pool = false;
+        self.restock(common)
+    }
+
+    #[inline]
+    pub fn try_recv(&mut self, common: &mut Common) -> Result<Option<Message>> {
+        let Some(message) = self.receiver.inbox.pop_front() else {
+            return self
+                .end_of_messages()
+                .map_or(Ok(None), |end| Err(end.error(RECEIVE)));
+        };
+        if !self.restock(common)
+            && let Supply::Pool { pool, .. } = &common.supply
+        {
+            (self.receiver).lend(&message, pool, &common.notices, self.key);
+        }
+        Ok(Some(message))
+    }
+
+    #[inline]
+    pub fn poll_recv(
+        &mut self,
+        place: &mut Place,
+        waker: &Waker,
+        common: &mut Common,
+    ) -> Poll<Result<Message>> {
+        let Some(received) = self.try_recv(common).transpose() else {
+            self.readers.wait(place, waker);
+            return Poll::Pending;
+        };
+        self.readers.finish(place);
+        Poll::Ready(received)
+    }
+
+    /// Why no more messages will arrive, once that is certain.
+    #[inline]
+    pub(super) fn end_of_messages(&self) -> Option<End> {
+        match self.end {
+            _ if self.has_peer_finished => Some(End::PeerClosed),
+            end => end.filter(|_| self.is_drained),
+        }
+    }
+}

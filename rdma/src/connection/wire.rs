@@ -1,0 +1,188 @@
+//! What two connections tell each other: their offers, and control messages.
+//!
+//! A control message is a SEND with no immediate. It starts with a marker that its receiver drew
+//! at random and sent in its offer. No program ever sees a marker, so payloads need no header.
+
+use std::hash::{BuildHasher, RandomState};
+
+use zerocopy::big_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
+
+use crate::connect::Terms;
+use crate::types::error::{Error, Result};
+
+pub(crate) const CONTROL_BYTES: usize = 16;
+
+/// The most credits that a connection can have, and so the most that one grant can give.
+pub(super) const MAX_CREDITS: usize = u16::MAX as usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(super) struct Marker([u8; 12]);
+
+impl Marker {
+    /// One peer must not be able to work out another's marker from its own, so this is a keyed hash.
+    pub fn random() -> Self {
+        let keys = RandomState::new();
+        let words = [0_u8, 1, 2].map(|word| keys.hash_one(word) as u32);
+        Self(transmute!(words))
+    }
+}
+
+/// What a connection carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Messages = 0,
+    Stream = 1,
+}
+
+/// What one end says of its receives while connecting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Offer {
+    pub marker: Marker,
+    pub max_message: u32,
+    /// The sender's first credits. With 0, neither end sends control messages.
+    pub credits: u16,
+    /// It grants more to a busy sender, and wants them back from an idle one.
+    pub is_elastic: bool,
+    pub protocol: Protocol,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct OfferBytes {
+    marker: Marker,
+    max_message: U32,
+    credits: U16,
+    flags: u8,
+    protocol: u8,
+}
+
+const ELASTIC: u8 = 1;
+
+impl Offer {
+    pub fn encode(self) -> Terms {
+        Terms(transmute!(OfferBytes {
+            marker: self.marker,
+            max_message: self.max_message.into(),
+            credits: self.credits.into(),
+            flags: if self.is_elastic { ELASTIC } else { 0 },
+            protocol: self.protocol as u8,
+        }))
+    }
+
+    /// Reads the peer's terms, for an end that speaks `protocol`. Unknown flags are ignored.
+    pub fn decode(terms: Option<Terms>, protocol: Protocol) -> Result<Option<Self>> {
+        let offer: Option<OfferBytes> = terms.map(|terms| transmute!(terms.0));
+        let theirs = offer.as_ref().map_or(0, |offer| offer.protocol);
+        let malformed = |reason| Err(Error::malformed("the peer's terms", reason));
+        if theirs > Protocol::Stream as u8 {
+            return malformed("it speaks a later protocol (upgrade typed-rdma at this end)");
+        }
+        if theirs != protocol as u8 {
+            let reason = "one end is a byte stream and the other is not (use `RdmaStream` with \
+                          `RdmaListener`)";
+            return Err(Error::invalid("establish the connection", reason));
+        }
+        let Some(offer) = offer else {
+            return Ok(None);
+        };
+        let (max_message, credits) = (offer.max_message.get(), offer.credits.get());
+        if credits > 0 && (max_message as usize) < CONTROL_BYTES {
+            return malformed("its receives are too short for a control message");
+        }
+        if credits == 0 && protocol == Protocol::Stream {
+            return malformed("a byte stream must give at least one credit");
+        }
+        Ok(Some(Self {
+            marker: offer.marker,
+            max_message,
+            credits,
+            is_elastic: offer.flags & ELASTIC != 0,
+            protocol,
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Control {
+    /// More credits. It uses none itself: an end keeps one receive for it, and its peer never has
+    /// two on their way.
+    Grant(u16),
+    /// Uses up a credit that an idle sender does not need, so that its buffer can be freed.
+    Return,
+    /// No more data follows. It uses a credit.
+    Finish,
+    /// Of a kind that this version does not have.
+    Unknown,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct ControlBytes {
+    marker: Marker,
+    kind: U16,
+    credits: U16,
+}
+
+impl Control {
+    pub fn encode(self, marker: Marker) -> [u8; CONTROL_BYTES] {
+        let (kind, credits) = match self {
+            Self::Unknown => (0, 0),
+            Self::Grant(credits) => (1, credits),
+            Self::Return => (2, 0),
+            Self::Finish => (3, 0),
+        };
+        transmute!(ControlBytes {
+            marker,
+            kind: U16::new(kind),
+            credits: U16::new(credits),
+        })
+    }
+
+    /// `None` if the bytes are the user's.
+    #[inline]
+    pub fn decode(bytes: &[u8], marker: Marker) -> Option<Self> {
+        let control = ControlBytes::read_from_bytes(bytes).ok()?;
+        (control.marker == marker).then(|| match control.kind.get() {
+            1 => Self::Grant(control.credits.get()),
+            2 => Self::Return,
+            3 => Self::Finish,
+            _ => Self::Unknown,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_control_message_is_one_only_under_its_own_marker_and_at_its_own_length() {
+        let (ours, theirs) = (Marker::random(), Marker::random());
+        for control in [Control::Grant(513), Control::Return, Control::Finish] {
+            let bytes = control.encode(ours);
+            assert_eq!(Control::decode(&bytes, ours), Some(control));
+            assert_eq!(Control::decode(&bytes, theirs), None);
+            assert_eq!(Control::decode(&bytes[..15], ours), None);
+            assert_eq!(Control::decode(&[&bytes[..], &[0]].concat(), ours), None);
+        }
+    }
+
+    #[test]
+    fn offers_and_grants_have_the_documented_bytes() {
+        let marker = Marker([7; 12]);
+        let offer = Offer {
+            marker,
+            max_message: 8192,
+            credits: 258,
+            is_elastic: true,
+            protocol: Protocol::Stream,
+        };
+        let terms = offer.encode();
+        assert_eq!(terms.0[12..], [0, 0, 0x20, 0, 1, 2, 1, 1]);
+        let decoded = Offer::decode(Some(terms), Protocol::Stream).unwrap();
+        assert_eq!(decoded, Some(offer));
+        assert_eq!(Control::Grant(258).encode(marker)[12..], [0, 1, 1, 2]);
+    }
+}
