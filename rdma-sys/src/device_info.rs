@@ -67,7 +67,7 @@ pub struct DeviceInfo {
     pub firmware: Option<String>,
     pub board_id: Option<String>,
     pub pci: Option<PciId>,
-    pub location: Option<PciLocation>,
+    pub location: Option<Box<PciLocation>>,
     /// Where its node should be. A container may lack it.
     pub node: Option<PathBuf>,
     /// The major and minor number that the node must have.

@@ -50,7 +50,7 @@ fn describe(root: &Path, uverbs: &Path) -> Result<Option<DeviceInfo>, Errno> {
         firmware: text(&sysfs, "fw_ver")?.filter(|version| !version.is_empty()),
         board_id: text(&sysfs, "board_id")?,
         pci: (vendor.zip(device)).map(|(vendor, device)| PciId { vendor, device }),
-        location: PciLocation::of(&sysfs.join("device"))?,
+        location: PciLocation::of(&sysfs.join("device"))?.map(Box::new),
         node: Some(root.join("dev/infiniband").join(node)),
         node_number: parsed(uverbs, "dev", node_number)?,
         sysfs: Some(sysfs),
