@@ -62,6 +62,9 @@ fn enter_network() {
         link set far up
         link set far.7 up",
     );
+    // It then ends with this process. Later tests need a machine with no other namespace.
+    std::mem::forget(std::fs::File::open(format!("/run/netns/{far}")).unwrap());
+    ip(&format!("netns delete {far}"));
 }
 
 fn lookup(from: &str, interface: u32, to: &str) -> Result<NextHop, Error> {
