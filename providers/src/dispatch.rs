@@ -1,4 +1,5 @@
 //! Choosing a provider at run time, by an enum, so that the data path has no virtual call.
+#![allow(unsafe_code)]
 
 use std::sync::Arc;
 
@@ -34,14 +35,32 @@ macro_rules! any_ring {
         $(#[$doc])*
         #[repr(u8)]
         pub enum $name {
-            // Optimiser trick: with a gap in the tags, a match is a comparison or two and not a
-            // jump table.
+            // Optimiser trick: with a gap in the tags, a match is comparisons and not a jump table.
             Mlx5(crate::mlx5::$ring) = 2,
-            Mlx4(crate::mlx4::$ring) = 0,
-            Hns(crate::hns::$ring) = 1,
+            Mlx4(crate::mlx4::$ring) = 1,
+            Hns(crate::hns::$ring) = 0,
             /// A provider that calls the kernel or a library anyway, so that a virtual call costs
             /// it little, and keeps its code out of every caller. Also EFA, for the second reason.
             Other(Box<dyn $trait>) = 0x7f,
+        }
+
+        impl $name {
+            /// Optimiser trick: a match on this number has three cases and a default, and tests for
+            /// them in turn. One on the variants would search among four, in more instructions.
+            #[inline(always)]
+            pub fn tag(&self) -> u8 {
+                // SAFETY: a `repr(u8)` enum starts with its tag.
+                unsafe { *std::ptr::from_ref(self).cast() }
+            }
+
+            #[cold]
+            #[inline(never)]
+            pub fn boxed(&mut self) -> &mut dyn $trait {
+                match self {
+                    Self::Other(ring) => &mut **ring,
+                    _ => unreachable!("a card's ring is not boxed"),
+                }
+            }
         }
     };
 }
@@ -84,27 +103,37 @@ impl AnySendRing {
 ///
 /// `$may_flush` is false, as a constant, for the families that never have
 /// [`flushes_on_request`](crate::driver::Capabilities::flushes_on_request).
+/// With `else`, a boxed ring takes that branch instead.
 #[macro_export]
 macro_rules! with_ring {
     ($any:ident, $value:expr, |$ring:ident $(, $may_flush:ident)?| $body:expr) => {
-        match $value {
-            $crate::dispatch::$any::Mlx5($ring) => {
-                $(let $may_flush = false;)?
-                $body
-            }
-            $crate::dispatch::$any::Mlx4($ring) => {
-                $(let $may_flush = false;)?
-                $body
-            }
-            $crate::dispatch::$any::Hns($ring) => {
-                $(let $may_flush = true;)?
-                $body
-            }
-            $crate::dispatch::$any::Other(boxed) => {
-                let $ring = &mut **boxed;
-                $(let $may_flush = true;)?
-                $body
-            }
-        }
+        $crate::with_ring!($any, $value, |$ring $(, $may_flush)?| $body, else |other| {
+            let $ring = other.boxed();
+            $(let $may_flush = true;)?
+            $body
+        })
     };
+    ($any:ident, $value:expr, |$ring:ident $(, $may_flush:ident)?| $body:expr, else |$other:pat_param| $boxed:expr) => {{
+        let any: &mut $crate::dispatch::$any = $value;
+        match (any.tag(), any) {
+            (2, $crate::dispatch::$any::Mlx5($ring)) => {
+                $(let $may_flush = false;)?
+                $body
+            }
+            (1, $crate::dispatch::$any::Mlx4($ring)) => {
+                $(let $may_flush = false;)?
+                $body
+            }
+            (0, $crate::dispatch::$any::Hns($ring)) => {
+                $(let $may_flush = true;)?
+                $body
+            }
+            (_, $other) => $boxed,
+        }
+    }};
 }
+
+/// Optimiser trick: marks the branch that calls it as unlikely, so that the others get the registers.
+#[cold]
+#[inline(always)]
+pub fn rarely() {}

@@ -121,11 +121,6 @@ pub struct Written {
     pub words: [u32; 2],
 }
 
-// SAFETY: it is only an address, which nothing but its own ring follows, through `&mut`.
-unsafe impl Send for Written {}
-// SAFETY: `&Written` gives only the address.
-unsafe impl Sync for Written {}
-
 /// A send queue.
 ///
 /// One request is `write`, `ring`. A batch is `write`, then `chain` and `write` for each further

@@ -27,16 +27,18 @@ impl From<Segment> for DataSegment {
 
 /// Writes a receive's segments, and a terminator unless they fill the WQE.
 ///
+/// Optimiser trick: `room` is read last, so that it needs no register.
+///
 /// # Safety
 /// `list` is aligned and writable for `room` segments, and there are at most that many.
 #[inline(always)]
-pub unsafe fn write_receive(list: *mut DataSegment, room: u32, segments: &[Segment]) {
+pub unsafe fn write_receive(list: *mut DataSegment, room: &u32, segments: &[Segment]) {
     // SAFETY: every index is below `room`.
     unsafe {
         for (index, &segment) in segments.iter().enumerate() {
             list.add(index).write(segment.into());
         }
-        if (segments.len() as u32) < room {
+        if (segments.len() as u32) < *room {
             list.add(segments.len()).write(TERMINATOR);
         }
     }

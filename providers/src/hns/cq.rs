@@ -22,12 +22,11 @@ const FIRST_SEQUENCE: u32 = 1;
 
 pub struct CompletionQueue {
     next: Place,
-    /// Reaching this takes `advance` out of line: the ring's end, or its start if every CQE needs
+    /// Reaching this takes `advance` out of line: the ring's last CQE, or its first if every CQE needs
     /// a doorbell.
     detour: Place,
     /// The owner bit of the previous lap's CQEs.
     stale: u32,
-    position: u32,
     ring: Ring,
     number: u32,
     sequence: u32,
@@ -86,10 +85,9 @@ pub(super) fn create(
         detour: if consuming.is_some() {
             ring.slot(0)
         } else {
-            ring.end()
+            ring.slot(entries - 1)
         },
         stale: 0,
-        position: 0,
         ring: ring.clone(),
         number: response.cqn as u32,
         sequence: FIRST_SEQUENCE,
@@ -111,10 +109,6 @@ impl Ring {
             (position & (self.entries - 1)) as usize * self.stride,
         )
     }
-
-    fn end(&self) -> Place {
-        Place::in_pages(&self.pages, self.entries as usize * self.stride)
-    }
 }
 
 impl CompletionProbe for Ring {
@@ -130,15 +124,40 @@ impl CompletionProbe for Ring {
 }
 
 impl CompletionQueue {
+    /// The next CQE, with the word that holds its owner bit.
+    #[inline(always)]
+    fn peek_first_word(&self) -> Option<(Cqe, u32)> {
+        let next = self.next;
+        // SAFETY: `next` is a CQE of the ring.
+        let first = unsafe { next.shared() }.load(Relaxed);
+        if (first ^ self.stale) & cqe::OWNER.mask() == 0 {
+            return None;
+        }
+        barrier::after_owner_bit();
+        Some((Cqe(next.0), first))
+    }
+
+    /// # Safety
+    /// `cqe` has been peeked, with no `advance` since.
+    #[inline(always)]
+    unsafe fn quick_after(&self, cqe: Cqe, first: u32) -> Quick {
+        // SAFETY: the device leaves a CQE alone until the ring advances past it, and the tail is
+        // the rest of its slot.
+        let (words, tail) = unsafe { (cqe.0.cast::<Words>().as_ref(), cqe.0.add(cqe::BYTES)) };
+        quick(first, words, tail, &self.ring.stride)
+    }
+
     #[cold]
     #[inline(never)]
-    fn wrap_or_ring(&mut self) {
-        if self.next == self.ring.end() {
-            self.next = self.ring.slot(0);
+    fn advance_with_detour(&mut self) {
+        let position = (self.position() + 1) & POSITION_MASK;
+        self.next = self.ring.slot(position);
+        if position & (self.ring.entries - 1) == 0 {
             self.stale ^= cqe::OWNER.mask();
         }
+        self.ring.record.word().store(position, Release);
         if let Some(register) = &self.consuming {
-            register.ring(self.doorbell(doorbell::CONSUMED, self.position, FIRST_SEQUENCE));
+            register.ring(self.doorbell(doorbell::CONSUMED, position, FIRST_SEQUENCE));
         }
     }
 
@@ -154,53 +173,53 @@ impl CompletionQueue {
 unsafe impl CompletionRing for CompletionQueue {
     #[inline(always)]
     fn peek(&mut self) -> Option<Cqe> {
-        // SAFETY: `next` is a CQE of the ring.
-        let first = unsafe { self.next.shared() }.load(Relaxed);
-        if (first ^ self.stale) & cqe::OWNER.mask() == 0 {
-            return None;
-        }
-        let cqe = Cqe(self.next.0);
-        barrier::after_owner_bit();
-        Some(cqe)
+        self.peek_first_word().map(|(cqe, _)| cqe)
     }
 
     #[inline(always)]
     unsafe fn quick(&self, cqe: Cqe) -> Quick {
-        // SAFETY: the device leaves a CQE alone until the ring advances past it, and the tail is
-        // the rest of its slot.
-        let (words, tail) = unsafe { (cqe.0.cast::<Words>().as_ref(), cqe.0.add(cqe::BYTES)) };
-        quick(words, tail, (self.ring.stride - cqe::BYTES) as u32)
+        // SAFETY: the CQE is the peeked one, which starts with that word.
+        unsafe { self.quick_after(cqe, cqe.0.cast().read()) }
+    }
+
+    #[inline(always)]
+    fn peek_quick(&mut self) -> Quick {
+        match self.peek_first_word() {
+            // SAFETY: it was just peeked.
+            Some((cqe, first)) => unsafe { self.quick_after(cqe, first) },
+            None => Quick::Empty,
+        }
     }
 
     #[inline(always)]
     unsafe fn decode(&self, cqe: Cqe) -> Option<Entry> {
-        // SAFETY: as in `quick`.
+        // SAFETY: as in `quick_after`.
         let (words, tail) = unsafe { (cqe.0.cast::<Words>().as_ref(), cqe.0.add(cqe::BYTES)) };
         Some(decode(words, tail, (self.ring.stride - cqe::BYTES) as u32))
     }
 
     #[inline(always)]
     fn advance(&mut self) {
-        let position = (self.position + 1) & POSITION_MASK;
-        self.position = position;
-        // SAFETY: `next` is a CQE of the ring, so this is another or its end.
-        let next = unsafe { self.next.add(self.ring.stride) };
-        self.next = next;
         barrier::before_consumer_index();
-        self.ring.record.word().store(position, Release);
-        if next >= self.detour {
-            self.wrap_or_ring();
+        if self.next >= self.detour {
+            return self.advance_with_detour();
         }
+        // SAFETY: `next` is a CQE of the ring, and not its last.
+        self.next = unsafe { self.next.add(self.ring.stride) };
+        // The ring's size divides 2^24, so the position can only overflow at its end.
+        let record = self.ring.record.word();
+        record.store(record.load(Relaxed) + 1, Release);
     }
 
+    /// Only this writes the record.
     #[inline(always)]
     fn position(&self) -> u32 {
-        self.position
+        self.ring.record.word().load(Relaxed)
     }
 
     fn arm(&mut self, solicited_only: bool) -> Result<(), Errno> {
         // Here the position counts two laps.
-        let position = self.position & (2 * self.ring.entries - 1);
+        let position = self.position() & (2 * self.ring.entries - 1);
         let doorbell = self.doorbell(doorbell::ARM, position, self.sequence);
         self.arming
             .ring(doorbell | doorbell::SOLICITED_ONLY.pair_with(solicited_only.into()));

@@ -10,16 +10,15 @@ use crate::completion::{Datagram, Entry, Failure, PacketType, Quick, Scattered, 
 /// A CQE, without the payload that may follow it.
 pub(super) type Words = [u32; cqe::BYTES / size_of::<u32>()];
 
-/// `capacity` bytes at `tail` follow the words in their slot.
+/// `first` is the first of the words. Their slot has `slot_bytes`, and the rest of it is at `tail`.
 #[inline(always)]
-pub(super) fn quick(words: &Words, tail: NonNull<u8>, capacity: u32) -> Quick {
+pub(super) fn quick(first: u32, words: &Words, tail: NonNull<u8>, slot_bytes: &usize) -> Quick {
     const OUTCOME: u32 = cqe::STATUS.mask() | cqe::IS_RECEIVE.mask();
     const KIND: u32 = OUTCOME | cqe::OPCODE.mask() | cqe::PAYLOAD_IN_WQE.mask();
     const SEND: u32 = cqe::IS_RECEIVE.mask() | cqe::OPCODE.with(received::SEND);
     const SEND_WITH_IMMEDIATE: u32 =
         cqe::IS_RECEIVE.mask() | cqe::OPCODE.with(received::SEND_WITH_IMMEDIATE);
 
-    let first = words[0];
     let queue = cqe::QUEUE_PAIR.get(words);
     let index = cqe::WQE_INDEX.of(first);
     if first & OUTCOME == 0 {
@@ -36,7 +35,7 @@ pub(super) fn quick(words: &Words, tail: NonNull<u8>, capacity: u32) -> Quick {
     let length = cqe::LENGTH.get(words);
     let payload = match cqe::PAYLOAD_IN_CQE.get(words) {
         0 => None,
-        _ if length <= capacity => Some(tail),
+        _ if length as usize <= slot_bytes - cqe::BYTES => Some(tail),
         _ => return Quick::Other,
     };
     Quick::Received {
@@ -183,10 +182,12 @@ mod tests {
             // Most random statuses are errors.
             bytes[1] *= u8::from(random.bool());
             let entry = decoded(bytes);
+            let words: Words = zerocopy::transmute!(bytes);
             let quick = quick(
-                &zerocopy::transmute!(bytes),
+                words[0],
+                &words,
                 NonNull::dangling(),
-                u32::MAX / 2,
+                &(cqe::BYTES + u32::MAX as usize / 2),
             );
             assert!(quick.agrees_with(&entry), "{quick:?} is not {entry:?}");
             sent += u32::from(matches!(quick, Quick::Sent { .. }));

@@ -187,8 +187,3 @@ impl Producer {
         self.record.word().store(0, Relaxed);
     }
 }
-
-/// Marks the branch that calls it as unlikely.
-#[cold]
-#[inline(always)]
-pub(super) fn rarely() {}

@@ -145,7 +145,7 @@ unsafe impl SendRing for SendQueue {
         // SAFETY: `next` is always a WQE of the ring, so this is another or its end.
         self.next = unsafe { at.add(wqe::BYTES) };
         if self.next == self.end {
-            super::ring::rarely();
+            crate::dispatch::rarely();
             self.next = Place(self.pages.as_ptr());
             self.owner ^= wqe::OWNER.mask();
         }
@@ -161,7 +161,7 @@ unsafe impl SendRing for SendQueue {
                 };
                 let path = Path::of(to.vector);
                 if path.service_level != self.datagram_level {
-                    super::ring::rarely();
+                    crate::dispatch::rarely();
                     // SAFETY: the WQE is still ours.
                     unsafe { self.keep_first_level(at, path) };
                 }
@@ -209,11 +209,11 @@ unsafe impl SendRing for SendQueue {
                 self.register.send_direct(wqe);
             }
         } else {
-            let doorbell = self.doorbell | doorbell::PRODUCER.pair_with(count);
             // SAFETY: the conditions are the same.
             unsafe { self.finish(written, written.words[0]) };
             publish();
-            self.register.ring(doorbell);
+            self.register
+                .ring(self.doorbell | doorbell::PRODUCER.pair_with(count));
         }
         Ok(())
     }

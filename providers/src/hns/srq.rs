@@ -8,7 +8,7 @@ use super::layout::doorbell;
 use super::recv::{Shape, Wqes};
 use super::ring::{Place, Producer, area_bytes};
 use crate::Error;
-use crate::dispatch::AnySharedRing;
+use crate::dispatch::{AnySharedRing, rarely};
 use crate::driver::{NewSharedQueue, SharedSpec};
 use crate::memory::{pinning, ring_pages};
 use crate::work::{Segment, SharedRing};
@@ -75,18 +75,24 @@ pub(super) fn create(context: &Context, spec: &SharedSpec<'_>) -> Result<NewShar
 unsafe impl SharedRing for SharedQueue {
     #[inline(always)]
     fn next_index(&self) -> u32 {
-        let mut word = self.first_free;
-        while self.free[word] == 0 {
-            word += 1;
-        }
+        let word = (self.first_free..)
+            .find(|&word| self.free[word] != 0)
+            .expect("one is free");
         word as u32 * u64::BITS + self.free[word].trailing_zeros()
     }
 
     #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
-        let index = self.next_index();
-        self.first_free = (index / u64::BITS) as usize;
-        let bits = &mut self.free[self.first_free];
+        // SAFETY: a WQE is free, and none is in a word before `first_free`, so the search ends within
+        // the map.
+        let bits = unsafe {
+            while *self.free.get_unchecked(self.first_free) == 0 {
+                rarely();
+                self.first_free += 1;
+            }
+            self.free.get_unchecked_mut(self.first_free)
+        };
+        let index = self.first_free as u32 * u64::BITS + bits.trailing_zeros();
         *bits &= *bits - 1;
 
         let position = u32::from(self.producer.count) & self.wqes.mask;
@@ -107,7 +113,10 @@ unsafe impl SharedRing for SharedQueue {
     #[inline(always)]
     unsafe fn free(&mut self, index: u32) {
         let word = (index / u64::BITS) as usize;
-        self.free[word] |= 1 << (index % u64::BITS);
-        self.first_free = self.first_free.min(word);
+        // SAFETY: the index came from `write`, so it has a bit.
+        unsafe { *self.free.get_unchecked_mut(word) |= 1 << (index % u64::BITS) };
+        if word < self.first_free {
+            self.first_free = word;
+        }
     }
 }

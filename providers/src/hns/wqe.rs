@@ -51,12 +51,12 @@ impl Described {
 
     #[inline(always)]
     unsafe fn put(&self, at: Place, immediate: Option<u32>) {
-        let pair =
-            wqe::IMMEDIATE.pair_with(immediate.unwrap_or(0)) | u64::from(self.segments) << 32;
+        const { assert!(wqe::IMMEDIATE.offset() == wqe::LENGTH.offset() + size_of::<u32>()) };
+        let pair = u64::from(self.length) | u64::from(immediate.unwrap_or(0)) << 32;
         // SAFETY: the fields are in the WQE.
         unsafe {
-            at.put(wqe::LENGTH.offset(), self.length);
-            at.put(wqe::IMMEDIATE.offset(), pair);
+            at.put(wqe::LENGTH.offset(), pair.to_ne_bytes());
+            at.put(wqe::SEGMENTS.offset(), self.segments);
             at.put(wqe::FIRST_EXTENDED.offset(), self.extension);
         }
     }

@@ -56,6 +56,19 @@ impl CompletionQueue {
         (queue, Box::new(probe))
     }
 
+    /// The next CQE, with the byte that holds its owner bit and its opcode.
+    #[inline(always)]
+    fn peek_opcode(&self) -> Option<(Cqe, u8)> {
+        let entry = self.cursor.slot();
+        // SAFETY: the entry lies in the ring, and the device writes this byte last.
+        let owner_opcode = unsafe { entry.add(OWNER_BYTE).read_volatile() };
+        if (owner_opcode ^ self.cursor.lap() as u8) & cqe::OWNER != 0 {
+            return None;
+        }
+        barrier::after_owner_bit();
+        Some((Cqe(entry), owner_opcode))
+    }
+
     #[inline(always)]
     fn received(&self, entry: &CompletionEntry, queue: u32, opcode: u8) -> Success {
         let is_write = opcode == cqe::RECEIVED_WRITE_IMMEDIATE;
@@ -86,41 +99,22 @@ impl CompletionQueue {
 unsafe impl CompletionRing for CompletionQueue {
     #[inline(always)]
     fn peek(&mut self) -> Option<Cqe> {
-        let entry = self.cursor.slot();
-        // SAFETY: the entry lies in the ring, and the device writes this byte last.
-        let owner = unsafe { entry.add(OWNER_BYTE).read_volatile() };
-        if (owner ^ self.cursor.lap() as u8) & cqe::OWNER != 0 {
-            return None;
-        }
-        barrier::after_owner_bit();
-        Some(Cqe(entry))
+        self.peek_opcode().map(|(cqe, _)| cqe)
     }
 
     #[inline(always)]
     unsafe fn quick(&self, cqe: Cqe) -> Quick {
-        /// An opcode bit that errors and resizes have, and none of the requests that we post.
-        const UNUSUAL: u8 = 0x04;
-        const { assert!(cqe::ERROR & cqe::RESIZE & UNUSUAL != 0) };
         // SAFETY: the device leaves a peeked entry alone until `advance`.
         let entry = unsafe { cqe.0.cast::<CompletionEntry>().as_ref() };
-        let queue = entry.queue_pair.get() & QUEUE_PAIR_MASK;
-        if entry.owner_opcode & (cqe::IS_SEND | UNUSUAL) == cqe::IS_SEND {
-            Quick::Sent {
-                queue,
-                counter: entry.counter.get(),
-            }
-        } else if let opcode @ (cqe::RECEIVED_SEND | cqe::RECEIVED_SEND_IMMEDIATE) =
-            entry.owner_opcode & (cqe::IS_SEND | cqe::OPCODE_MASK)
-        {
-            Quick::Received {
-                queue,
-                index: entry.counter.get().into(),
-                length: entry.length.get(),
-                immediate: (opcode == cqe::RECEIVED_SEND_IMMEDIATE).then(|| entry.immediate.get()),
-                payload: None,
-            }
-        } else {
-            Quick::Other
+        quick(entry, entry.owner_opcode)
+    }
+
+    #[inline(always)]
+    fn peek_quick(&mut self) -> Quick {
+        match self.peek_opcode() {
+            // SAFETY: the device leaves a peeked entry alone until `advance`.
+            Some((cqe, opcode)) => quick(unsafe { cqe.0.cast().as_ref() }, opcode),
+            None => Quick::Empty,
         }
     }
 
@@ -184,6 +178,35 @@ unsafe impl CompletionRing for CompletionQueue {
 
     fn event_read(&mut self) {
         self.sequence = (self.sequence + 1) & arm::SEQUENCE_MASK;
+    }
+}
+
+#[inline(always)]
+fn quick(entry: &CompletionEntry, owner_opcode: u8) -> Quick {
+    /// An opcode bit that errors and resizes have, and none of the requests that we post.
+    const UNUSUAL: u8 = 0x04;
+    const { assert!(cqe::ERROR & cqe::RESIZE & UNUSUAL != 0) };
+    let (queue, counter) = (
+        entry.queue_pair.get() & QUEUE_PAIR_MASK,
+        entry.counter.get(),
+    );
+    if owner_opcode & cqe::IS_SEND != 0 {
+        return match owner_opcode & UNUSUAL {
+            0 => Quick::Sent { queue, counter },
+            _ => Quick::Other,
+        };
+    }
+    let immediate = match owner_opcode & cqe::OPCODE_MASK {
+        cqe::RECEIVED_SEND => None,
+        cqe::RECEIVED_SEND_IMMEDIATE => Some(entry.immediate.get()),
+        _ => return Quick::Other,
+    };
+    Quick::Received {
+        queue,
+        index: counter.into(),
+        length: entry.length.get(),
+        immediate,
+        payload: None,
     }
 }
 

@@ -34,7 +34,7 @@ unsafe impl RecvRing for RecvQueue {
         let slot = self.cursor.slot().as_ptr();
         self.cursor.advance();
         // SAFETY: the caller leaves this slot free, and keeps within the limit it was sized for.
-        unsafe { write_receive(slot.cast(), self.segments, segments) };
+        unsafe { write_receive(slot.cast(), &self.segments, segments) };
         self.counter = self.counter.wrapping_add(1);
     }
 

@@ -109,6 +109,7 @@ impl SendQueue {
     #[inline(always)]
     fn stamp_ahead(&self, wqe: *mut u8) {
         if self.needs_stamps {
+            crate::dispatch::rarely();
             let ahead = self.cursor.beyond(wqe, self.headroom_bytes as isize);
             // SAFETY: the headroom holds no outstanding WQE, and a WQE's size fits its slot.
             unsafe {

@@ -15,14 +15,20 @@ use crate::connectx::segments::{TERMINATOR, write_receive};
 use crate::work::{Segment, SharedRing};
 
 pub struct SharedQueue {
-    pages: Arc<Pages>,
+    start: *mut u8,
+    _pages: Arc<Pages>,
     stride: usize,
     segments: u32,
-    first_free: u32,
+    first_free: u16,
     last_free: u32,
     counter: u32,
     record: RecordWord,
 }
+
+// SAFETY: the pointer leads into pages that the queue keeps, and only `&mut self` writes through it.
+unsafe impl Send for SharedQueue {}
+// SAFETY: no method that takes `&self` follows the pointer.
+unsafe impl Sync for SharedQueue {}
 
 impl SharedQueue {
     /// The most WQEs that a link can tell apart.
@@ -33,7 +39,8 @@ impl SharedQueue {
         assert!(shape.bytes() <= pages.len() && shape.slots <= Self::MAX_SLOTS);
         let last = shape.slots - 1;
         let queue = Self {
-            pages,
+            start: pages.as_ptr().as_ptr(),
+            _pages: pages,
             stride: shape.stride,
             segments,
             first_free: 0,
@@ -56,8 +63,7 @@ impl SharedQueue {
 
     #[inline(always)]
     fn wqe(&self, index: u32) -> *mut SharedLink {
-        let start = self.pages.as_ptr().as_ptr();
-        start.wrapping_add(index as usize * self.stride).cast()
+        self.start.wrapping_add(index as usize * self.stride).cast()
     }
 }
 
@@ -65,18 +71,18 @@ impl SharedQueue {
 unsafe impl SharedRing for SharedQueue {
     #[inline(always)]
     fn next_index(&self) -> u32 {
-        self.first_free
+        self.first_free.into()
     }
 
     #[inline(always)]
     unsafe fn write(&mut self, segments: &[Segment]) -> u32 {
-        let index = self.first_free;
+        let index = self.next_index();
         let link = self.wqe(index);
         // SAFETY: the caller leaves this WQE and another free, and keeps within the limit. The
         // device never writes to the ring, so every link is an index that we put there.
         unsafe {
-            self.first_free = (*link).next.get().into();
-            write_receive(link.add(1).cast(), self.segments, segments);
+            self.first_free = (*link).next.get();
+            write_receive(link.add(1).cast(), &self.segments, segments);
         }
         self.counter = self.counter.wrapping_add(1);
         index

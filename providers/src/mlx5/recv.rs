@@ -53,7 +53,7 @@ unsafe impl RecvRing for RecvQueue {
         // SAFETY: the WQE is in the ring, and the caller leaves it free and keeps within its room.
         unsafe {
             let list = self.start.add(offset as usize).cast::<DataSegment>();
-            write_receive(list, self.room, segments);
+            write_receive(list, &self.room, segments);
         }
     }
 

@@ -177,7 +177,7 @@ unsafe impl SharedRing for SharedQueue {
         };
         self.counter = self.counter.wrapping_add(1);
         // SAFETY: the WQE is unposted, and the caller keeps within the room after its link.
-        unsafe { write_receive(self.wqe(index).add(1).cast(), self.room, segments) };
+        unsafe { write_receive(self.wqe(index).add(1).cast(), &self.room, segments) };
         index
     }
 

@@ -1,10 +1,11 @@
 //! The part of a completion queue that its queue pairs and handles share with its poller.
+#![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 
 use rdma_providers::driver::{Channel, NewCompletionQueue};
 use rdma_sys::{Object, Waker};
-use scopeguard::ScopeGuard;
 
 use super::notices::Notices;
 use super::poll::Poller;
@@ -22,19 +23,49 @@ pub(crate) struct CompletionState {
     pub context: Arc<Context>,
 }
 
-/// A poller and its queue. The guard leaves the poller with the queue when it is dropped.
-pub(crate) type OwnedPoller =
-    ScopeGuard<(Poller, Arc<CompletionState>), fn((Poller, Arc<CompletionState>))>;
+/// A poller, which stays with its queue when this is dropped.
+// Optimiser trick: with the poller first, no register is spent on its address.
+#[repr(C)]
+pub(crate) struct OwnedPoller<H> {
+    poller: ManuallyDrop<Poller>,
+    queue: Arc<CompletionState>,
+    /// What its owner made of the queue.
+    pub handle: H,
+}
+
+impl<H> OwnedPoller<H> {
+    pub fn parts(&mut self) -> (&mut Poller, &H) {
+        (&mut self.poller, &self.handle)
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self) -> &mut Poller {
+        &mut self.poller
+    }
+}
+
+impl<H> Drop for OwnedPoller<H> {
+    fn drop(&mut self) {
+        // SAFETY: this is the field's last use.
+        let poller = unsafe { ManuallyDrop::take(&mut self.poller) };
+        // A forked child must not take the parent's CQEs, nor wait for its locks.
+        if self.queue.context.driver.in_owner_process() {
+            *lock(&self.queue.dropped_poller) = Some(Box::new(poller));
+            self.queue.discard_if_dropped();
+        }
+    }
+}
 
 impl CompletionState {
     /// `waker` is readable when `channel` is.
-    pub fn open(
+    pub fn open<H>(
         id: u64,
         new: NewCompletionQueue,
         channel: Box<dyn Channel>,
         waker: Waker,
         context: &Arc<Context>,
-    ) -> OwnedPoller {
+        make_handle: fn(Arc<Self>) -> H,
+    ) -> OwnedPoller<H> {
         let notices = Arc::new(Notices::new(new.probe, waker, new.capacity));
         let poller = Poller::new(new.ring, notices.clone(), context.clone());
         let queue = Arc::new(Self {
@@ -46,13 +77,12 @@ impl CompletionState {
             context: context.clone(),
         });
         context.completion_queues.insert(id, &(queue.clone() as _));
-        scopeguard::guard((poller, queue), |(poller, queue)| {
-            // A forked child must not take the parent's CQEs, nor wait for its locks.
-            if queue.context.driver.in_owner_process() {
-                *lock(&queue.dropped_poller) = Some(Box::new(poller));
-                queue.discard_if_dropped();
-            }
-        })
+        let poller = ManuallyDrop::new(poller);
+        OwnedPoller {
+            poller,
+            handle: make_handle(queue.clone()),
+            queue,
+        }
     }
 
     pub fn capacity(&self) -> usize {

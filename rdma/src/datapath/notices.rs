@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rdma_providers::completion::{CompletionProbe, Side, distance, produced};
 use rdma_sys::Waker;
@@ -252,10 +252,10 @@ impl Notices {
     }
 
     /// The poller asks this after it has seen a CQE, and before it acts on it: a notice that
-    /// precedes the CQE was left before the CQE was written.
+    /// precedes the CQE was left before the CQE was written. The notice itself is read under the lock.
     #[inline(always)]
     pub fn are_pending(&self) -> bool {
-        self.are_pending.load(Acquire)
+        self.are_pending.load(Relaxed)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdma_providers::completion::Side;
+use rdma_providers::dispatch::AnyRecvRing;
 use rdma_providers::driver::{NewQueuePair, Scatter, Transport};
 use rdma_sys::Errno;
 use scopeguard::ScopeGuard;
@@ -15,7 +16,7 @@ use super::notices::{Backlog, Membership, Room};
 use super::pair::PairState;
 use super::poll::{QueueEnd, Reordering, Requests};
 use super::prefixes::Prefixes;
-use super::recv::Receiver;
+use super::recv::{NoRing, Receiver};
 use super::scatter::Targets;
 use super::send::{Lengths, Limits, Sender};
 use super::shared::SharedQueue;
@@ -146,7 +147,8 @@ impl Queues {
         let queues = Self {
             sender: Sender::new(new.send, sends, limits, capabilities, pair.clone()),
             receiver: Receiver {
-                ring: new.recv,
+                ring: new.recv.unwrap_or(AnyRecvRing::Other(Box::new(NoRing))),
+                depth: depths[1] as usize,
                 slots: receives,
                 scope,
                 segments: segments[1],

@@ -17,8 +17,9 @@ use crate::work::request::PostError;
 use crate::work::request::local::{Extent, List, Local, Scope, Target};
 
 pub(crate) struct Receiver {
-    /// `None` with a shared receive queue. The slots are then never used.
-    pub(super) ring: Option<AnyRecvRing>,
+    pub(super) ring: AnyRecvRing,
+    /// 0 with a shared receive queue. The ring and the slots are then never used.
+    pub(super) depth: usize,
     /// No deeper than the ring.
     pub(super) slots: Producer<InFlight>,
     pub(super) scope: Scope,
@@ -29,11 +30,6 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
-    #[inline]
-    fn depth(&self) -> usize {
-        self.ring.as_ref().map_or(0, |_| self.slots.depth())
-    }
-
     /// How many receives have been posted and not polled.
     #[inline]
     pub fn outstanding(&self) -> usize {
@@ -42,14 +38,12 @@ impl Receiver {
 
     #[inline]
     pub fn room(&self) -> usize {
-        self.depth() - self.outstanding()
+        self.depth - self.outstanding()
     }
 
     /// Follows the kernel's reset of the queue pair.
     pub(super) fn reset(&mut self) {
-        if let Some(ring) = &mut self.ring {
-            with_ring!(AnyRecvRing, ring, |ring| ring.reset());
-        }
+        with_ring!(AnyRecvRing, &mut self.ring, |ring| ring.reset());
     }
 
     /// The fast path takes one piece of memory. `is_datagram` is the transport's, as a constant.
@@ -65,7 +59,6 @@ impl Receiver {
         if let Some(vacancy) = self.slots.vacancy()
             && let Some((piece, length)) = local.single_receive(&self.scope)
             && (piece.data.is_some() || !self.scatters)
-            && let Some(ring) = &mut self.ring
         {
             let pair = &self.pair;
             local.mark(Side::Receive, vacancy.number());
@@ -75,11 +68,11 @@ impl Receiver {
             }
             let prefix = pair.prefixes.as_ref().filter(|_| is_datagram);
             let prefix = prefix.map(|prefixes| prefixes.segment(vacancy.index()));
-            let tag = Tag::new(Kind::of_single_receive(is_datagram), 0, length);
+            let tag = Tag::of_single_receive(is_datagram, !L::IS_RANGES, length);
             vacancy.push(tag.0, InFlight::new(token, local.into_buffers()));
             // SAFETY: the slot was vacant, and holds the memory or has marked its attachment. Every
             // ring takes one segment, and a datagram's prefix too.
-            with_ring!(AnyRecvRing, ring, |ring, may_flush| unsafe {
+            with_ring!(AnyRecvRing, &mut self.ring, |ring, may_flush| unsafe {
                 match prefix {
                     Some(prefix) => ring.write(&[prefix, piece.segment(length)]),
                     None => ring.write(&[piece.segment(length)]),
@@ -101,19 +94,17 @@ impl Receiver {
         token: u64,
         ring_now: bool,
     ) -> Result<(), PostError> {
-        let full = PostErrorKind::QueueFull {
-            depth: self.depth(),
-        };
-        let vacancy = self.slots.vacancy().zip(self.ring.as_mut());
+        let full = PostErrorKind::QueueFull { depth: self.depth };
+        let vacancy = self.slots.vacancy().filter(|_| self.depth > 0);
         let prefix = (self.pair.prefixes.as_ref().zip(vacancy.as_ref()))
-            .map(|(prefixes, (vacancy, _))| prefixes.segment(vacancy.index()));
+            .map(|(prefixes, vacancy)| prefixes.segment(vacancy.index()));
         let mut list = List::new(self.scope, Extent::Capacity, self.scatters);
         let checked = gather(&mut local, &mut list, prefix, self.segments);
-        let (length, (vacancy, ring)) =
-            match checked.and_then(|length| Ok((length, vacancy.ok_or(full)?))) {
-                Ok(checked) => checked,
-                Err(kind) => return Err(PostError::new(kind, token, local.into_buffers())),
-            };
+        let (length, vacancy) = match checked.and_then(|length| Ok((length, vacancy.ok_or(full)?)))
+        {
+            Ok(checked) => checked,
+            Err(kind) => return Err(PostError::new(kind, token, local.into_buffers())),
+        };
         local.mark(Side::Receive, vacancy.number());
         self.pair
             .targets(Side::Receive)
@@ -122,7 +113,7 @@ impl Receiver {
         vacancy.push(tag.0, InFlight::new(token, local.into_buffers()));
         // SAFETY: the slot was vacant, and holds the memory or has marked its attachments. The list
         // is within the ring's limit.
-        with_ring!(AnyRecvRing, ring, |ring| unsafe {
+        with_ring!(AnyRecvRing, &mut self.ring, |ring| unsafe {
             ring.write(list.segments())
         });
         if ring_now {
@@ -132,12 +123,26 @@ impl Receiver {
     }
 
     pub fn ring(&mut self) {
-        if let Some(ring) = &mut self.ring {
-            with_ring!(AnyRecvRing, ring, |ring, may_flush| ring_doorbell(
-                ring, may_flush, &self.pair
-            ));
-        }
+        with_ring!(
+            AnyRecvRing,
+            &mut self.ring,
+            |ring, may_flush| ring_doorbell(ring, may_flush, &self.pair)
+        );
     }
+}
+
+/// Stands for the ring that a queue pair with a shared receive queue lacks, so that no post tests for one.
+pub(super) struct NoRing;
+
+// SAFETY: it gives the device nothing.
+unsafe impl RecvRing for NoRing {
+    unsafe fn write(&mut self, _: &[Segment]) {
+        unreachable!("receives are typed by the queue that takes them");
+    }
+
+    fn ring(&mut self) {}
+
+    fn reset(&mut self) {}
 }
 
 /// Lists a receive's memory, after a datagram's `prefix`, and checks it against a queue of

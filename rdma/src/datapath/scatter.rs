@@ -12,13 +12,16 @@ use crate::memory::Buffers;
 use crate::types::cause::Cause;
 use crate::work::request::local::Target;
 
+/// A [`Target`].
+type Entry = (AtomicPtr<u8>, AtomicU32);
+
 /// For each slot of a queue, where the CPU reaches the attached ranges that its request fills.
 ///
 /// The producer sets a slot's before it fills the slot, and the consumer reads them before it
 /// empties it, so the slot's own hand-over orders both.
 pub(super) struct Targets {
     /// Only attached ranges need it, so the first attachment allocates it.
-    entries: OnceLock<Box<[(AtomicPtr<u8>, AtomicU32)]>>,
+    entries: OnceLock<Box<[Entry]>>,
     depth: u32,
     /// Entries to a slot; 0 if the device never leaves this queue's payloads in a ring.
     width: u32,
@@ -40,7 +43,7 @@ impl Targets {
     }
 
     #[inline]
-    fn of(&self, index: usize) -> &[(AtomicPtr<u8>, AtomicU32)] {
+    fn of(&self, index: usize) -> &[Entry] {
         let width = self.width as usize;
         (self.entries.get()).map_or(&[], |all| &all[index * width..][..width])
     }

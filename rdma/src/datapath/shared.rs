@@ -15,6 +15,7 @@ use super::shared_ranges::Attachments;
 use super::shared_recv::SharedReceiver;
 use super::slot::{Finished, InFlight, Origin, Tag};
 use crate::memory::domain::ProtectionDomain;
+use crate::ring::TagMask;
 use crate::ring::indexed::{self, Slots};
 use crate::types::cause::Cause;
 use crate::types::error::Result;
@@ -101,7 +102,8 @@ impl SharedQueue {
         let cancel = |index| {
             // SAFETY: the kernel has destroyed the queue. No poller claims a slot any more, since one
             // that may have a CQE for it keeps `self`, which is borrowed exclusively.
-            let (claim, finished) = unsafe { (self.slots.claim(index)?, Finished::new()) };
+            let (claim, finished) =
+                unsafe { (self.slots.claim(index, TagMask::ANY)?, Finished::new()) };
             let tag = Tag(claim.tag());
             let completion = claim.take().0.complete(finished, tag, origin);
             Some(completion.failed(Cause::Cancelled.into()))

@@ -60,7 +60,7 @@ impl SharedReceiver {
             && self.slots.room() != 0
             && let Some((piece, length)) = local.single_receive(&self.scope)
         {
-            let tag = Tag::new(Kind::of_single_receive(is_datagram), 0, length);
+            let tag = Tag::of_single_receive(is_datagram, !L::IS_RANGES, length);
             let request = InFlight::new(token, local.into_buffers());
             // SAFETY: there is room, and every ring takes one segment and a datagram's prefix. The
             // slot holds the buffer before the device can see the WQE.

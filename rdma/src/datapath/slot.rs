@@ -15,6 +15,7 @@ pub(super) struct Tag(pub u64);
 
 impl Tag {
     const KIND_SHIFT: u32 = u16::BITS;
+    const HAS_BUFFERS: u64 = 1 << 24;
     const LENGTH_SHIFT: u32 = u32::BITS;
 
     #[inline(always)]
@@ -24,6 +25,50 @@ impl Tag {
                 | u64::from(kind.0) << Self::KIND_SHIFT
                 | u64::from(length) << Self::LENGTH_SHIFT,
         )
+    }
+
+    /// For the fast path's receives. A connection's buffer knows its own capacity, so its tag is 0.
+    #[inline(always)]
+    pub fn of_single_receive(is_datagram: bool, is_buffer: bool, length: u32) -> Self {
+        match is_datagram {
+            true => Self::new(Kind::GENERAL_RECEIVE, 0, length),
+            false => Self::new(Kind::RECEIVE, 0, if is_buffer { 0 } else { length }),
+        }
+    }
+
+    /// Matches a connection's receive into one piece of memory.
+    #[inline(always)]
+    pub fn single_receive() -> TagMask {
+        const { assert!(Kind::RECEIVE.0 == 0) };
+        TagMask::new(u32::MAX)
+    }
+
+    /// How many bytes the receive with these buffers takes.
+    #[inline(always)]
+    pub fn capacity(self, buffers: &Buffers) -> usize {
+        match buffers.iter().next() {
+            Some(buffer) if self.kind() == Kind::RECEIVE => buffer.capacity(),
+            _ => self.length() as usize,
+        }
+    }
+
+    /// Notes whether a send-queue request owns any buffers.
+    #[inline(always)]
+    pub fn owning(self, buffers: &Buffers) -> Self {
+        Self(
+            self.0
+                | if buffers.is_empty() {
+                    0
+                } else {
+                    Self::HAS_BUFFERS
+                },
+        )
+    }
+
+    /// Matches a user's send-queue request that owns no buffers.
+    #[inline(always)]
+    pub fn owning_nothing() -> TagMask {
+        TagMask::new((Self::new(Kind::FLUSH, 0, 0).0 | Self::HAS_BUFFERS) as u32)
     }
 
     /// Matches a user's request, and no flush, whose counter agrees in `counter_bits`.
@@ -82,11 +127,6 @@ impl InFlight {
     }
 
     #[inline(always)]
-    pub fn has_buffers(&self) -> bool {
-        !self.buffers.is_empty()
-    }
-
-    #[inline(always)]
     pub fn buffers(&mut self, _: &Finished) -> &mut Buffers {
         &mut self.buffers
     }
@@ -101,7 +141,8 @@ impl InFlight {
             buffers: ManuallyDrop::into_inner(self.buffers),
             kind: tag.kind(),
             length: tag.length(),
-            immediate: None,
+            has_immediate: 0,
+            immediate: 0,
             detail: Default::default(),
         }
     }

@@ -133,7 +133,7 @@ unsafe impl SendRing for Sends {
             self.counter += bytes.len() as u16;
         }
         Written {
-            wqe: std::ptr::null_mut(),
+            wqe: NonNull::dangling().as_ptr(),
             words: [0; 2],
         }
     }

@@ -17,7 +17,6 @@ use crate::ring::sync::AtomicU32;
 use crate::types::cause::Cause::{Aborted, Cancelled, DeviceGone};
 use crate::types::stage::Stage;
 use crate::work::request::SendRequest;
-use crate::work::request::plan::Split;
 
 /// Starts from a queue pair of `depth` that the poller knows of, with `posted` one-block sends whose
 /// tokens count from 0. Polls twice while `produce` runs, and to the end afterwards. `produce`
@@ -59,7 +58,7 @@ fn a_batch_takes_only_slots_that_have_come_back() {
         yield_now();
         let mut batch = OpenBatch::new(&mut queues.as_mut().unwrap().sender);
         let request = |token| SendRequest::new(b"x").token(token);
-        let requests = (2..4).map(request).map(Split::split);
+        let requests = (2..4).map(request);
         assert!(batch.post_all(requests).is_err());
         let last = 1 + batch.submit() as u16;
         host.card.complete(last);

@@ -20,7 +20,8 @@ use crate::sim::Fabric;
 use crate::types::cause::Cause;
 use crate::types::util::next_id;
 use crate::work::request::SendRequest;
-use crate::work::request::plan::Split;
+
+type Poller = OwnedPoller<Arc<CompletionState>>;
 
 /// A request's token, its generation, and how it failed.
 pub type Ending = (u64, u32, Option<Cause>);
@@ -56,7 +57,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(pd: &ProtectionDomain) -> (Self, OwnedPoller) {
+    pub fn new(pd: &ProtectionDomain) -> (Self, Poller) {
         let (id, context, card) = (next_id(), pd.context(), Card::default());
         let channel = context.driver.create_channel().unwrap();
         let spec = CompletionSpec {
@@ -71,10 +72,10 @@ impl Host {
         new.ring = AnyCompletionRing::Other(Box::new(card.clone()));
         new.probe = Box::new(card.clone());
         let waker = Waker::new(channel.as_fd()).unwrap();
-        let poller = CompletionState::open(id, new, channel, waker, context);
+        let poller = CompletionState::open(id, new, channel, waker, context, |queue| queue);
         let host = Self {
             pd: pd.clone(),
-            queue: poller.1.clone(),
+            queue: poller.handle.clone(),
             card,
             doorbell: None,
         };
@@ -134,12 +135,12 @@ pub fn shared_queue(pd: &ProtectionDomain, depth: u32) -> (SharedReceiver, Arc<S
 
 /// Posts a send whose WQE takes `blocks`. False if the queue is full.
 pub fn post(queues: &mut Queues, token: u64, blocks: usize) -> bool {
-    let (plan, local) = SendRequest::new(&[0; 8][..blocks]).token(token).split();
-    queues.sender.post(plan, local).is_ok()
+    let request = SendRequest::new(&[0; 8][..blocks]).token(token);
+    queues.sender.post(request).is_ok()
 }
 
-pub fn poll(poller: &mut OwnedPoller) -> Option<Ending> {
-    let done = poller.0.poll()?;
+pub fn poll(poller: &mut Poller) -> Option<Ending> {
+    let done = poller.get().poll()?;
     let cause = done.outcome().err().map(|failure| failure.cause());
     Some((done.token(), done.generation(), cause))
 }

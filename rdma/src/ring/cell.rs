@@ -15,6 +15,9 @@ const VACANT: u64 = 1 << 30;
 pub(crate) struct TagMask(u32);
 
 impl TagMask {
+    pub const ANY: Self = Self(VACANT as u32);
+
+    #[inline(always)]
     pub fn new(bits: u32) -> Self {
         Self(bits | VACANT as u32)
     }

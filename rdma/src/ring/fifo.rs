@@ -117,17 +117,21 @@ impl<T> Producer<T> {
     #[inline(always)]
     pub fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
         let Self { head, ring } = self;
-        let is_vacant = ring.slot(head.next).cell.tag().is_none();
-        is_vacant.then_some(Vacancy { head, ring })
+        let slot = ring.slot(head.next);
+        slot.cell
+            .tag()
+            .is_none()
+            .then_some(Vacancy { slot, head, ring })
     }
 
     /// Lends `fill` up to `most` vacant slots, which it can take with no look at the consumer.
     #[inline(always)]
-    pub fn with_window<R>(&mut self, most: usize, fill: impl FnOnce(&mut Window<'_, T>) -> R) -> R {
-        let count = most.min(self.depth() - self.len());
+    pub fn with_window<R>(&mut self, most: u64, fill: impl FnOnce(&mut Window<'_, T>) -> R) -> R {
+        let pushed = self.head.pushed;
+        let room = (self.popped() + self.depth() as u64).saturating_sub(pushed);
         fill(&mut Window {
             head: Head { ..self.head },
-            end: self.head.pushed + count as u64,
+            end: pushed + room.min(most),
             producer: self,
         })
     }
@@ -149,6 +153,7 @@ impl<T> Window<'_, T> {
     #[inline(always)]
     pub fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
         (!self.is_used_up()).then_some(Vacancy {
+            slot: self.producer.ring.slot(self.head.next),
             head: &mut self.head,
             ring: &self.producer.ring,
         })
@@ -164,6 +169,7 @@ impl<T> Drop for Window<'_, T> {
 
 /// The slot that the next value goes in.
 pub(crate) struct Vacancy<'p, T> {
+    slot: &'p Slot<T>,
     head: &'p mut Head<T>,
     ring: &'p Arc<Ring<T>>,
 }
@@ -189,7 +195,7 @@ impl<T> Vacancy<'_, T> {
 
     #[inline(always)]
     pub fn push(self, tag: u64, value: T) {
-        let slot = self.ring.slot(self.head.next);
+        let slot = self.slot;
         self.head.next = slot.next;
         self.head.pushed += 1;
         // SAFETY: a vacancy borrows the one producer, and is made only for a slot whose tag, or the
@@ -216,16 +222,24 @@ impl<T> Consumer<T> {
         self.ring.index(self.next)
     }
 
+    #[inline(always)]
+    pub fn front_tag(&self) -> Option<u64> {
+        self.ring.slot(self.next).cell.tag()
+    }
+
     /// The tag of the value that is `offset` places after the oldest.
     #[inline(always)]
     pub fn tag_at(&self, offset: usize) -> Option<u64> {
-        let (slots, index) = (&self.ring.slots, self.index() + offset);
-        let wrapped = index.checked_sub(slots.len()).unwrap_or(index);
-        slots
-            .get(wrapped)
-            .filter(|_| offset < slots.len())?
-            .cell
-            .tag()
+        let slots = self.ring.slots.as_ptr_range();
+        let depth = self.ring.slots.len();
+        let mut slot = self.next.0.as_ptr().cast_const().wrapping_add(offset);
+        if offset >= depth {
+            return None;
+        } else if slot >= slots.end {
+            slot = slot.wrapping_sub(depth);
+        }
+        // SAFETY: it is less than one lap past a slot of the ring, and has been brought back inside.
+        unsafe { &*slot }.cell.tag()
     }
 
     /// Exchanges the oldest value with that at another `index`. False if either is not there.
@@ -268,36 +282,26 @@ impl<T> Consumer<T> {
         })
     }
 
-    /// Pops and drops up to `most` values, while their tags have none of the bits of `mask` and
-    /// `is_wanted` holds. Says how many.
+    /// Pops and drops up to `most` values, while their tags have none of the bits of `mask`. Says how
+    /// many.
     #[inline(always)]
-    pub fn discard_while(
-        &mut self,
-        most: usize,
-        mask: TagMask,
-        is_wanted: impl Fn(&T) -> bool,
-    ) -> usize {
+    pub fn discard(&mut self, most: usize, mask: TagMask) -> usize {
         const { assert!(!std::mem::needs_drop::<T>()) };
-        let ring = &*self.ring;
-        // The guard publishes the count once, even if `is_wanted` panics.
-        let mut place = scopeguard::guard((self.next, most), |(next, left)| {
-            self.next = next;
-            ring.popped
-                .store(ring.popped.load(Relaxed) + (most - left) as u64, Release);
-        });
-        while let (next, left @ 1..) = *place
+        let (ring, mut next, mut left) = (&*self.ring, self.next, most);
+        while left > 0
             && let slot = ring.slot(next)
             && let Some(tag) = slot.cell.tag_matching(0, mask)
         {
             // SAFETY: only an occupied cell's tag matches, and the one consumer is borrowed.
-            let mut value = unsafe { slot.cell.occupied(tag) };
-            if !is_wanted(value.get_mut()) {
-                break;
-            }
-            *place = (slot.next, left - 1);
+            let value = unsafe { slot.cell.occupied(tag) };
+            next = slot.next;
             value.take();
+            left -= 1;
         }
-        most - place.1
+        self.next = next;
+        ring.popped
+            .store(ring.popped.load(Relaxed) + (most - left) as u64, Release);
+        most - left
     }
 }
 
@@ -353,7 +357,7 @@ mod tests {
                 };
                 match random.u8(..4) {
                     0 => assert_eq!(producer.vacancy().map(push).is_some(), room > 0),
-                    1 => producer.with_window(most, |window| {
+                    1 => producer.with_window(most as u64, |window| {
                         let pushes = std::iter::from_fn(|| window.vacancy().map(&mut push));
                         assert_eq!(pushes.count(), most.min(room));
                     }),
@@ -362,7 +366,7 @@ mod tests {
                         model.pop_front().map(|number| (number, !number))
                     ),
                     _ => {
-                        let count = consumer.discard_while(most, TagMask::new(0), |_| true);
+                        let count = consumer.discard(most, TagMask::new(0));
                         assert_eq!(count, most.min(model.len()));
                         model.drain(..count);
                     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Masked;
-use super::cell::{Cell, Occupied};
+use super::cell::{Cell, Occupied, TagMask};
 use super::sync::{AtomicU32, AtomicU64, Mutex, lock};
 use crate::types::util::next_id;
 
@@ -89,11 +89,10 @@ impl<T> Producer<T> {
     pub fn reclaim(&mut self, mut free: impl FnMut(u32)) {
         for (returns, reclaimed) in self.slots.returns.iter().zip(&mut self.reclaimed) {
             let end = returns.count.load(Acquire);
-            let mut number = std::mem::replace(reclaimed, end);
-            self.room += end.wrapping_sub(number);
-            while number != end {
-                free(returns.indices.at(number).load(Relaxed));
-                number = number.wrapping_add(1);
+            let start = std::mem::replace(reclaimed, end);
+            self.room += end.wrapping_sub(start);
+            for index in returns.indices.between(start, end) {
+                free(index.load(Relaxed));
             }
         }
     }
@@ -125,16 +124,16 @@ impl<T> Slots<T> {
         let _ = (self.first_consumer).compare_exchange(0, consumer.0, Relaxed, Relaxed);
     }
 
-    /// The value at `index`, if there is one.
+    /// The value at `index`, if there is one and its tag has none of the bits of `mask`.
     ///
     /// # Safety
     /// No other claim on `index` is made while this one lives.
     #[inline(always)]
-    pub unsafe fn claim(&self, index: u32) -> Option<Claim<'_, T>> {
+    pub unsafe fn claim(&self, index: u32, mask: TagMask) -> Option<Claim<'_, T>> {
         let cell = self.cells.get(index as usize)?;
         Some(Claim {
             // SAFETY: the tag is an occupied cell's, and this is the only claim on it.
-            value: unsafe { cell.occupied(cell.tag()?) },
+            value: unsafe { cell.occupied(cell.tag_matching(0, mask)?) },
             slots: self,
             index,
         })

@@ -29,6 +29,16 @@ impl<T> Masked<T> {
         unsafe { self.items.get_unchecked_mut((number & self.mask) as usize) }
     }
 
+    /// The items from number `start` up to `end`, which may have wrapped.
+    #[inline(always)]
+    pub fn between(&self, start: u32, end: u32) -> impl Iterator<Item = &T> {
+        let (items, mask) = (&*self.items, self.mask);
+        // SAFETY: the mask is one less than the length.
+        (0..end.wrapping_sub(start)).map(move |offset| unsafe {
+            items.get_unchecked((start.wrapping_add(offset) & mask) as usize)
+        })
+    }
+
     pub fn items_mut(&mut self) -> &mut [T] {
         &mut self.items
     }

@@ -20,7 +20,7 @@ use crate::transport::{Connected, Rc};
 use crate::types::error::{Refused, Result};
 use crate::types::util::Sealed;
 pub(crate) use crate::work::request::local::Local;
-use crate::work::request::plan::{Plan, Split};
+use crate::work::request::plan::{Plan, Split, local_in};
 use crate::{
     Attachable, Attached, Buffer, Buffers, Cause, PostError, PostErrorKind, ProtectionDomain,
     QueuePairId, RemoteSlice, Request, SendRequest, SharedReceiveQueueId, Source, WriteRequest,
@@ -117,12 +117,14 @@ impl<L: Local> Split for Parts<L> {
     type Local = L;
 
     #[inline(always)]
-    fn split<'a>(self) -> (Plan<'a>, L)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a,
     {
-        (self.plan, self.local)
+        self.plan
     }
+
+    local_in!(local);
 }
 
 impl<T: Connected, R: Receives> AnyQueuePair<T, R> {

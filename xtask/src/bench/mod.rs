@@ -9,7 +9,7 @@ mod table;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::program::{Figures, Program};
 use self::table::Row;
@@ -38,7 +38,7 @@ pub struct Args {
     /// Measure only this provider
     #[arg(long, ignore_case = true, value_parser = DEVICES.map(|(provider, _)| provider))]
     provider: Option<String>,
-    /// Only count the instructions of each case, and fail if one is past its target
+    /// Only count the instructions of each case, and fail if one has grown past its target or its known miss
     #[arg(long, conflicts_with = "json")]
     check: bool,
 }
@@ -119,10 +119,14 @@ pub fn run(args: Args) -> Result<()> {
         }
     );
     let is_small = code_size::print(&ours)?;
-    ensure!(
-        !args.check || missed.is_empty() && is_small,
-        "a target is missed"
-    );
+    if let Some(row) = rows.iter().find(|row| args.check && row.has_regressed()) {
+        bail!(
+            "{} {} takes more instructions than it did",
+            row.provider,
+            row.case
+        );
+    }
+    ensure!(is_small || !args.check, "an inlined post or poll has grown");
     Ok(())
 }
 

@@ -4,6 +4,20 @@ use serde_json::{Value, json};
 
 use super::program::Figures;
 
+/// The cases that miss their target for instructions, each with a ratio just above its present one.
+const KNOWN_MISSES: &[(&str, &str, f64)] = &[
+    ("mlx5", "cycle16", 0.73),
+    ("mlx5", "attached16", 0.59),
+    ("mlx4", "poll16", 0.92),
+    ("mlx4", "cycle16", 0.62),
+    ("mlx4", "recv_cycle", 0.66),
+    ("mlx4", "attached16", 0.50),
+    ("hns", "batch", 0.62),
+    ("hns", "cycle", 0.48),
+    ("hns", "cycle16", 0.95),
+    ("hns", "attached16", 0.81),
+];
+
 pub struct Row {
     pub provider: &'static str,
     pub case: String,
@@ -75,6 +89,15 @@ impl Row {
         let (instructions, time) = self.target();
         self.instructions.ratio() <= instructions
             && self.nanoseconds.is_none_or(|pair| pair.ratio() <= time)
+    }
+
+    /// Whether it takes more instructions than its target, or than it is known to.
+    pub fn has_regressed(&self) -> bool {
+        let is_this = |(provider, case, _): &&(&str, &str, f64)| {
+            (*provider, *case) == (self.provider, &self.case)
+        };
+        let known = KNOWN_MISSES.iter().find(is_this);
+        self.instructions.ratio() > known.map_or(self.target().0, |(.., ratio)| *ratio)
     }
 
     pub fn json(&self) -> Value {

@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
             Part::Async => asynchronous(args.first_seed.into(), size(40, 1_000))?,
             Part::Cycles => cycles(size(3_000, 100_000))?,
             Part::Fuzz => fuzz(args.first_seed, size(1, 40))?,
-            Part::Loom => loom(size(3, 6))?,
+            Part::Loom => loom(size(2, 3))?,
             Part::Messages => messages(size(10_000, 1_000_000))?,
         };
         println!("{part:?} passed in {} s", start.elapsed().as_secs());

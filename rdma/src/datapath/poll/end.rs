@@ -32,6 +32,8 @@ pub(in crate::datapath) struct Sends {
     pub(super) by_counter: TagMask,
     /// How many of the oldest requests are known to have succeeded.
     pub(super) run: usize,
+    /// Whether the last of those is the queue's own flush.
+    pub(super) run_ends_in_flush: bool,
 }
 
 /// A queue pair's receives.
@@ -61,6 +63,7 @@ impl QueueEnd {
                 counter_bits,
                 by_counter,
                 run: 0,
+                run_ends_in_flush: false,
             },
         ))
     }
@@ -160,37 +163,35 @@ impl<R: OneSide> End<R> {
 }
 
 impl End<Sends> {
-    /// How many outstanding requests come before the one whose CQE carries `counter`, if that is
-    /// outstanding itself.
+    /// The outstanding request whose CQE carries `counter`: how many come before it, and its tag.
     #[inline(always)]
-    pub(super) fn find(&self, counter: u16) -> Option<usize> {
-        let Sends {
-            slots,
-            counter_bits,
-            ..
-        } = &self.requests;
-        let distance = |offset| {
-            Some(counter.wrapping_sub(Tag(slots.tag_at(offset)?).counter()) & counter_bits)
-        };
-        // Right at once unless some WQEs take several blocks. Counters start again at a reset, after
-        // which only the first match is the CQE's own.
-        let guess = distance(0)?.into();
-        if distance(guess) == Some(0) && !self.is_stale() {
-            return Some(guess);
-        }
-        self.search(counter)
+    pub(super) fn find(&self, counter: u16) -> Option<(usize, Tag)> {
+        self.guess(counter).or_else(|| self.search(counter))
     }
 
-    #[cold]
-    fn search(&self, counter: u16) -> Option<usize> {
+    /// As [`find`](Self::find), but it misses if an earlier WQE takes several blocks.
+    #[inline(always)]
+    pub(super) fn guess(&self, counter: u16) -> Option<(usize, Tag)> {
         let Sends {
             slots,
             counter_bits,
             ..
         } = &self.requests;
-        let mut tags = (0..).map_while(|offset| slots.tag_at(offset));
-        let offset = tags.position(|tag| (Tag(tag).counter() ^ counter) & counter_bits == 0)?;
-        self.can_complete(slots.popped() + offset as u64)
-            .then_some(offset)
+        let distance = |tag| counter.wrapping_sub(Tag(tag).counter()) & counter_bits;
+        let guess = distance(slots.front_tag()?).into();
+        let tag = slots.tag_at(guess)?;
+        // Counters start again at a reset, after which only the first match is the CQE's own.
+        (distance(tag) == 0 && !self.is_stale()).then_some((guess, Tag(tag)))
+    }
+
+    fn search(&self, counter: u16) -> Option<(usize, Tag)> {
+        let Sends {
+            slots,
+            counter_bits,
+            ..
+        } = &self.requests;
+        let mut tags = (0..).map_while(|offset| Some((offset, Tag(slots.tag_at(offset)?))));
+        tags.find(|(_, tag)| (tag.counter() ^ counter) & counter_bits == 0)
+            .filter(|&(offset, _)| self.can_complete(slots.popped() + offset as u64))
     }
 }

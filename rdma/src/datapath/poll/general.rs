@@ -6,14 +6,18 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rdma_providers::completion::{CompletionRing, Entry, Scattered, Side, Success};
+use rdma_providers::dispatch::AnyCompletionRing;
 use rdma_providers::with_ring;
 
 use super::end::{End, OneSide, QueueEnd, Requests};
 use super::table::Table;
-use super::{Poller, Receive, advance};
+use super::{Poller, advance, finish_shared};
 use crate::datapath::notices::{Closing, Due, Notices, Sequel};
 use crate::datapath::scatter::{InRing, scatter};
-use crate::datapath::slot::{Finished, Tag};
+use crate::datapath::slot::{Finished, InFlight, Tag};
+use crate::ring::TagMask;
+use crate::ring::fifo::Front;
+use crate::ring::indexed::{Claim, ConsumerId};
 use crate::ring::sync::fence;
 use crate::types::cause::{Cause, Failure};
 use crate::work::completion::{Completion, DatagramInfo, Detail, Kind, PREFIX_BYTES};
@@ -22,15 +26,19 @@ use crate::work::completion::{Completion, DatagramInfo, Detail, Kind, PREFIX_BYT
 pub(super) type Step = ControlFlow<(), Option<Completion>>;
 
 impl Poller {
-    /// Stages the next completion, if there is one.
+    /// Stages the next completion, if there is one. Says how many requests it has merged into it.
     #[inline(never)]
-    pub(super) fn poll_general(&mut self) {
+    pub(super) fn poll_general(&mut self, merges: bool) -> usize {
         self.health.run_if_due();
-        while let ControlFlow::Continue(completion) = self.step() {
-            if let Some(completion) = completion.filter(|completion| completion.kind != Kind::FLUSH)
-            {
-                self.staged = Some(completion);
-                return;
+        loop {
+            let merged = if merges { self.merge_run() } else { 0 };
+            match self.step() {
+                ControlFlow::Break(()) => return 0,
+                ControlFlow::Continue(Some(completion)) if completion.kind != Kind::FLUSH => {
+                    self.staged = Some(completion);
+                    return merged;
+                }
+                ControlFlow::Continue(_) => {}
             }
         }
     }
@@ -136,7 +144,7 @@ impl Poller {
     fn take_any_send(&mut self, entry: &Entry) -> Option<Option<Completion>> {
         let end = self.sends.find(entry.queue)?;
         let mut result = result_of(end, entry);
-        let earlier = end.find(entry.counter as u16)?;
+        let (earlier, last) = end.find(entry.counter as u16)?;
         // A flush says nothing of the requests before it, so they are not called successful.
         let is_flush = matches!(result, Err(failure) if failure.cause == Cause::Flushed);
         if earlier > 0 && !is_flush {
@@ -148,7 +156,11 @@ impl Poller {
                     ..
                 })
             );
-            self.lend_run(entry.queue, earlier + usize::from(is_plain));
+            self.lend_run(
+                entry.queue,
+                earlier + usize::from(is_plain),
+                is_plain && last.kind() == Kind::FLUSH,
+            );
             if is_plain {
                 advance(&mut self.ring);
             }
@@ -192,7 +204,7 @@ impl Poller {
         let (number, index, shared_prefixes) = match &end.requests {
             Requests::Own(slots) => {
                 slots
-                    .tag_at(0)
+                    .front_tag()
                     .filter(|_| end.can_complete(slots.popped()))?;
                 (Some(slots.popped()), slots.index(), None)
             }
@@ -222,7 +234,7 @@ impl Poller {
                 0
             };
             let length = (success.length.checked_sub(hidden))
-                .filter(|&length| length <= tag.length())
+                .filter(|&length| length as usize <= tag.capacity(buffers))
                 .ok_or(Cause::LocalLength)?;
             buffers.fill(length as usize);
             if let Some(scattered) = success.scattered.filter(|_| length > 0) {
@@ -306,4 +318,62 @@ fn result_of<R>(end: &End<R>, entry: &Entry) -> Result<Success, Failure> {
             vendor_code: error.vendor_code,
         }
     })
+}
+
+/// The receive that a CQE is for, still in its slot.
+enum Receive<'q> {
+    Own(Front<'q, InFlight>),
+    Shared(Claim<'q, InFlight>),
+}
+
+impl<'q> Receive<'q> {
+    /// `index` is what the CQE says, which only a shared queue's does.
+    ///
+    /// # Safety
+    /// The ring's next CQE is for one of `requests`, and not for any from before a reset that has
+    /// been applied to them.
+    #[inline]
+    unsafe fn of_cqe(requests: &'q mut Requests, index: u32) -> Option<(Self, Finished)> {
+        // SAFETY: a queue pair's own receives complete in order. A shared one is named by one CQE
+        // only, so no other poller claims it.
+        unsafe {
+            let receive = match requests {
+                Requests::Own(slots) => Self::Own(slots.front()?),
+                Requests::Shared(slots, ..) => Self::Shared(slots.claim(index, TagMask::ANY)?),
+            };
+            Some((receive, Finished::new()))
+        }
+    }
+
+    #[inline]
+    fn tag(&self) -> Tag {
+        Tag(match self {
+            Self::Own(front) => front.tag(),
+            Self::Shared(claim) => claim.tag(),
+        })
+    }
+
+    #[inline]
+    fn request(&mut self) -> &mut InFlight {
+        match self {
+            Self::Own(front) => front.get_mut(),
+            Self::Shared(claim) => claim.get_mut(),
+        }
+    }
+
+    /// Consumes the CQE and empties the slot.
+    #[inline]
+    fn take(self, ring: &mut AnyCompletionRing, consumer: &mut ConsumerId) -> InFlight {
+        match self {
+            Self::Own(front) => {
+                advance(ring);
+                front.pop()
+            }
+            Self::Shared(claim) => {
+                let (request, emptied) = claim.take();
+                finish_shared(ring, emptied, consumer);
+                request
+            }
+        }
+    }
 }

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 use crate::device::Context;
 
 /// How often an idle poller reads the device's events, which takes a system call.
-const INTERVAL: Duration = Duration::from_millis(100);
-/// How many empty polls in quick succession share one look at the clock.
-const POLLS_PER_LOOK: u32 = 64;
+const INTERVAL: Duration = Duration::from_millis(500);
+/// The most empty polls that share one look at the clock.
+const MOST_POLLS: u32 = 128;
 
 pub(super) struct HealthCheck {
     /// Empty polls until the next look at the clock.
     countdown: u32,
+    /// What the countdown started from.
+    polls: u32,
     last_look: Instant,
     last_check: Instant,
     context: Arc<Context>,
@@ -23,6 +25,7 @@ impl HealthCheck {
         let now = Instant::now();
         Self {
             countdown: 1,
+            polls: 1,
             last_look: now,
             last_check: now,
             context,
@@ -46,9 +49,11 @@ impl HealthCheck {
     #[inline(never)]
     fn run(&mut self) {
         let now = Instant::now();
-        // A program that sleeps between polls gets a look at each.
-        let is_slow = now >= std::mem::replace(&mut self.last_look, now) + INTERVAL;
-        self.countdown = if is_slow { 1 } else { POLLS_PER_LOOK };
+        // A program that sleeps between its polls must look after fewer of them.
+        let taken = now - std::mem::replace(&mut self.last_look, now);
+        let polls = INTERVAL.div_duration_f32(taken) * self.polls as f32;
+        self.polls = (polls as u32).clamp(1, MOST_POLLS.min(2 * self.polls));
+        self.countdown = self.polls;
         if now >= self.last_check + INTERVAL {
             self.last_check = now;
             self.context.collect_events();

@@ -15,7 +15,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_providers::completion::{CompletionRing, Quick};
-use rdma_providers::dispatch::AnyCompletionRing;
+use rdma_providers::dispatch::{AnyCompletionRing, rarely};
 use rdma_providers::with_ring;
 
 use self::end::{End, Sends};
@@ -28,11 +28,13 @@ use super::slot::{Finished, InFlight, Tag};
 use crate::device::Context;
 use crate::memory::Buffer;
 use crate::ring::fifo::Front;
-use crate::ring::indexed::{Claim, ConsumerId};
+use crate::ring::indexed::{ConsumerId, Emptied};
 use crate::work::completion::{Completion, Kind};
 
 /// The one consumer of a completion queue's ring, and of the slots of every queue that completes
 /// there.
+// Optimiser trick: in this order, the fast path reaches its fields with the shortest instructions.
+#[repr(C)]
 pub(crate) struct Poller {
     pub ring: AnyCompletionRing,
     /// A send queue whose oldest requests a CQE has covered. `sends` has lent it.
@@ -45,14 +47,6 @@ pub(crate) struct Poller {
     /// Optimiser trick: the general path leaves its result here, so that the fast path's need not
     /// share a place in memory with it, and stays in registers.
     staged: Option<Completion>,
-}
-
-/// What the fast path made of the ring's next entry.
-enum Fast {
-    Completed(Completion),
-    Empty,
-    /// It may have started a run. Otherwise nothing has changed.
-    Declined,
 }
 
 impl Poller {
@@ -75,118 +69,152 @@ impl Poller {
 
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        if self.run.is_none() {
-            match self.take_cqe() {
-                Fast::Completed(completion) => return Some(completion),
-                Fast::Empty => return None,
-                Fast::Declined => {}
+        self.poll_merging(None)
+    }
+
+    /// As [`poll`](Self::poll), but it passes over a run's requests that own nothing, except its last.
+    /// Also says how many requests it has retired.
+    #[inline(always)]
+    pub fn poll_run(&mut self) -> Option<(Completion, usize)> {
+        let mut merged = 0;
+        let last = self.poll_merging(Some(&mut merged))?;
+        Some((last, merged + 1))
+    }
+
+    #[inline(always)]
+    fn poll_merging(&mut self, mut merged: Option<&mut usize>) -> Option<Completion> {
+        // Optimiser trick: each provider's arm jumps straight to the code that they share, so that the
+        // decoded CQE stays in registers.
+        'declined: {
+            if self.run.is_some() {
+                break 'declined;
             }
+            let (queue, counter) = 'sent: {
+                let message = with_ring!(AnyCompletionRing, &mut self.ring, |ring| match ring
+                    .peek_quick()
+                {
+                    Quick::Sent { queue, counter } if !self.notices.are_pending() => {
+                        ring.advance();
+                        break 'sent (queue, counter);
+                    }
+                    Quick::Received {
+                        queue,
+                        index,
+                        length,
+                        immediate,
+                        payload,
+                    } => {
+                        Message {
+                            queue,
+                            index,
+                            length,
+                            immediate,
+                            payload,
+                        }
+                    }
+                    Quick::Empty
+                        if !self.notices.are_pending() && !self.health.count_empty_poll() =>
+                        return None,
+                    _ => {
+                        rarely();
+                        break 'declined;
+                    }
+                });
+                match self.take_message(message) {
+                    None => break 'declined,
+                    taken => return taken,
+                }
+            };
+            match self.take_send(queue, counter) {
+                None => self.start_run(queue, counter),
+                taken => return taken,
+            }
+        }
+        if let Some(merged) = &mut merged {
+            **merged += self.merge_run();
         }
         if let Some(completion) = self.next_of_run() {
             return Some(completion);
         }
-        self.poll_general();
+        let more = self.poll_general(merged.is_some());
+        if let Some(merged) = merged {
+            *merged += more;
+        }
         self.staged.take()
     }
 
-    /// As [`poll`](Self::poll), but while the completion has no buffers and its CQE covers later
-    /// requests, the next one's replaces it. Also says how many requests that makes.
-    #[inline(always)]
-    pub fn poll_run(&mut self) -> Option<(Completion, usize)> {
-        let (mut last, mut count) = (self.poll()?, 1);
-        if last.buffers.is_empty()
-            && let Some(end) = &mut self.run
-        {
-            let Sends { slots, run, .. } = &mut end.requests;
-            // The run's last request can be a flush, and then the one before it gives the result.
-            let most = run.saturating_sub(2);
-            let skipped =
-                slots.discard_while(most, Tag::users_request(0), |slot| !slot.has_buffers());
-            *run -= skipped;
-            count += skipped;
-        }
-        while last.buffers.is_empty() && self.run.is_some() {
-            if let Some(next) = self.next_of_run() {
-                // Optimiser trick: it has no buffers, and an assignment would bring their drop code.
-                std::mem::forget(std::mem::replace(&mut last, next));
-                count += 1;
-            }
-        }
-        Some((last, count))
-    }
-
-    #[inline(always)]
-    fn take_cqe(&mut self) -> Fast {
-        let completion =
-            match with_ring!(AnyCompletionRing, &mut self.ring, |ring| ring.peek_quick()) {
-                Quick::Sent { queue, counter } if !self.notices.are_pending() => {
-                    self.take_send(queue, counter)
-                }
-                Quick::Received {
-                    queue,
-                    index,
-                    length,
-                    immediate,
-                    payload,
-                } if !self.notices.are_pending() => {
-                    self.take_message(queue, index, (length, immediate), payload)
-                }
-                Quick::Empty if !self.notices.are_pending() && !self.health.count_empty_poll() => {
-                    return Fast::Empty;
-                }
-                _ => None,
-            };
-        completion.map_or(Fast::Declined, Fast::Completed)
-    }
-
-    /// The ring's next CQE is a send's success, and no notice precedes it.
+    /// The CQE that was just consumed is a send's success, and no notice preceded it. `None` unless it
+    /// is the oldest request's.
     #[inline(always)]
     fn take_send(&mut self, queue: u32, counter: u16) -> Option<Completion> {
-        let end = self.sends.cached(queue)?;
-        let Some(front) = end
-            .requests
+        let End {
+            requests, origin, ..
+        } = self.sends.cached(queue)?;
+        let front = requests
             .slots
-            .front_matching(counter, end.requests.by_counter)
-        else {
-            self.start_run(queue, counter);
-            return None;
-        };
-        advance(&mut self.ring);
+            .front_matching(counter, requests.by_counter)?;
         let tag = Tag(front.tag());
-        // SAFETY: the CQE carries this request's queue and counter, and no notice precedes it.
+        // SAFETY: the CQE carried this request's queue and counter, and no notice preceded it.
         Some(
             front
                 .pop()
-                .complete(unsafe { Finished::new() }, tag, end.origin),
+                .complete(unsafe { Finished::new() }, tag, *origin),
         )
     }
 
-    /// As for [`take_send`](Self::take_send), but the CQE is not the oldest request's.
+    /// For a CQE that [`take_send`](Self::take_send) has declined.
     #[inline(never)]
     fn start_run(&mut self, queue: u32, counter: u16) {
-        let Some(end) = self.sends.cached(queue) else {
+        // Only a boxed ring can be unordered.
+        let is_card = !matches!(self.ring, AnyCompletionRing::Other(_));
+        let end = self.sends.cached(queue).filter(|_| is_card);
+        match end.and_then(|end| end.guess(counter)) {
+            Some((earlier, tag)) => self.lend_run(queue, earlier + 1, tag.kind() == Kind::FLUSH),
+            None => self.search_for_run(queue, counter),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search_for_run(&mut self, queue: u32, counter: u16) {
+        let Some(end) = self.sends.find(queue) else {
             return;
         };
-        let earlier = with_ring!(AnyCompletionRing, &mut self.ring, |ring| {
-            match ring.is_unordered() {
-                true => end.bring_forward(counter).map(|()| 0),
-                false => end.find(counter),
+        if with_ring!(AnyCompletionRing, &mut self.ring, |ring| ring
+            .is_unordered())
+        {
+            // Such a CQE covers no request but its own.
+            if end.bring_forward(counter).is_some() {
+                self.lend_run(queue, 1, false);
             }
-            .inspect(|_| ring.advance())
-        });
-        if let Some(earlier) = earlier {
-            self.lend_run(queue, earlier + 1);
+        } else if let Some((earlier, tag)) = end.find(counter) {
+            self.lend_run(queue, earlier + 1, tag.kind() == Kind::FLUSH);
         }
     }
 
     /// No run is in progress, `queue` is cached, and a CQE covers its `count` oldest requests.
     #[inline(always)]
-    fn lend_run(&mut self, queue: u32, count: usize) {
+    fn lend_run(&mut self, queue: u32, count: usize, ends_in_flush: bool) {
         if let Some(mut end) = self.sends.lend(queue) {
             end.requests.run = count;
+            end.requests.run_ends_in_flush = ends_in_flush;
             // Optimiser trick: it holds `None`, and an assignment would bring drop code.
             std::mem::forget(self.run.replace(end));
         }
+    }
+
+    /// Retires the run's oldest requests while they own nothing, but never the user's last one.
+    #[inline(always)]
+    fn merge_run(&mut self) -> usize {
+        let Some(End { requests, .. }) = self.run.as_deref_mut() else {
+            return 0;
+        };
+        let most = requests
+            .run
+            .saturating_sub(1 + usize::from(requests.run_ends_in_flush));
+        let merged = requests.slots.discard(most, Tag::owning_nothing());
+        requests.run -= merged;
+        merged
     }
 
     /// `None` if there is no run, or if the request was the queue's own flush.
@@ -227,40 +255,84 @@ impl Poller {
         }
     }
 
-    /// The ring's next CQE is a SEND's arrival, as [`Quick::Received`] describes it, and no notice
-    /// precedes it.
+    /// `message` is the ring's next CQE.
     #[inline(always)]
-    fn take_message(
-        &mut self,
-        queue: u32,
-        index: u32,
-        (length, immediate): (u32, Option<u32>),
-        payload: Option<NonNull<u8>>,
-    ) -> Option<Completion> {
-        let end = self.receives.cached(queue)?;
-        let origin = end.origin;
-        // SAFETY: this is the ring's next CQE, it is this queue's, and no notice precedes it.
-        let (mut receive, finished) = unsafe { Receive::of_cqe(&mut end.requests, index) }?;
-        let tag = receive.tag();
-        if tag.kind() != Kind::RECEIVE || length > tag.length() {
+    fn take_message(&mut self, message: Message) -> Option<Completion> {
+        if self.notices.are_pending() {
             return None;
         }
-        match (receive.request().buffers(&finished).first_mut(), payload) {
-            (Some(buffer), _) => {
-                buffer.fill(length as usize);
-                if let Some(data) = payload {
-                    // SAFETY: the CQE holds `length` bytes until the ring advances.
-                    unsafe { copy_payload(buffer, data) };
+        let end = self.receives.cached(message.queue)?;
+        // SAFETY: no notice precedes the CQE. A queue pair's own receives complete in order, so it
+        // is for the oldest. A shared one is named by one CQE only, so no other poller claims it.
+        let (tag, request, finished) = unsafe {
+            let finished = Finished::new();
+            match &mut end.requests {
+                Requests::Own(slots) => {
+                    let mut front = slots.front_matching(0, Tag::single_receive())?;
+                    let tag = Tag(front.tag());
+                    message.deliver(tag, front.get_mut(), &finished)?;
+                    advance(&mut self.ring);
+                    (tag, front.pop(), finished)
+                }
+                Requests::Shared(slots, ..) => {
+                    let mut claim = slots.claim(message.index, Tag::single_receive())?;
+                    let tag = Tag(claim.tag());
+                    message.deliver(tag, claim.get_mut(), &finished)?;
+                    let (request, emptied) = claim.take();
+                    finish_shared(&mut self.ring, emptied, &mut self.id);
+                    (tag, request, finished)
                 }
             }
-            (None, Some(_)) => return None,
-            (None, None) => {}
-        }
-        let completion = receive
-            .take(&mut self.ring, &mut self.id)
-            .complete(finished, tag, origin);
-        Some(completion.received(Kind::RECEIVE, length, immediate))
+        };
+        let completion = request.complete(finished, tag, end.origin);
+        Some(completion.received(Kind::RECEIVE, message.length, message.immediate))
     }
+}
+
+/// A [`Quick::Received`].
+#[derive(Clone, Copy)]
+struct Message {
+    queue: u32,
+    index: u32,
+    length: u32,
+    immediate: Option<u32>,
+    payload: Option<NonNull<u8>>,
+}
+
+impl Message {
+    /// Puts it in its receive's buffer. `None`, with nothing changed, if it needs the general path.
+    ///
+    /// # Safety
+    /// The ring has not advanced past its CQE.
+    #[inline(always)]
+    unsafe fn deliver(self, tag: Tag, request: &mut InFlight, finished: &Finished) -> Option<()> {
+        let Some(buffer) = request.buffers(finished).first_mut() else {
+            rarely();
+            return (self.payload.is_none() && self.length <= tag.length()).then_some(());
+        };
+        if self.length as usize > buffer.capacity() {
+            rarely();
+            return None;
+        }
+        buffer.fill(self.length as usize);
+        if let Some(data) = self.payload {
+            // SAFETY: the CQE still holds the message, and the buffer is no longer than that.
+            unsafe { copy_payload(buffer, data) };
+        }
+        Some(())
+    }
+}
+
+/// Consumes a shared receive's CQE. Its slot was emptied first, since a shared queue can be destroyed
+/// as soon as no CQE is left.
+#[inline(always)]
+fn finish_shared(
+    ring: &mut AnyCompletionRing,
+    emptied: Emptied<'_, InFlight>,
+    consumer: &mut ConsumerId,
+) {
+    advance(ring);
+    emptied.give_back(consumer);
 }
 
 #[inline(always)]
@@ -274,64 +346,4 @@ fn advance(ring: &mut AnyCompletionRing) {
 unsafe fn copy_payload(buffer: &mut Buffer, data: NonNull<u8>) {
     // SAFETY: the source is as long as the buffer.
     unsafe { buffer.copy_from_ring(data) }
-}
-
-/// The receive that a CQE is for, still in its slot.
-enum Receive<'q> {
-    Own(Front<'q, InFlight>),
-    Shared(Claim<'q, InFlight>),
-}
-
-impl<'q> Receive<'q> {
-    /// `index` is what the CQE says, which only a shared queue's does.
-    ///
-    /// # Safety
-    /// The ring's next CQE is for one of `requests`, and not for any from before a reset that has
-    /// been applied to them.
-    #[inline(always)]
-    unsafe fn of_cqe(requests: &'q mut Requests, index: u32) -> Option<(Self, Finished)> {
-        // SAFETY: a queue pair's own receives complete in order. A shared one is named by one CQE
-        // only, so no other poller claims it.
-        unsafe {
-            let receive = match requests {
-                Requests::Own(slots) => Self::Own(slots.front()?),
-                Requests::Shared(slots, ..) => Self::Shared(slots.claim(index)?),
-            };
-            Some((receive, Finished::new()))
-        }
-    }
-
-    #[inline(always)]
-    fn tag(&self) -> Tag {
-        Tag(match self {
-            Self::Own(front) => front.tag(),
-            Self::Shared(claim) => claim.tag(),
-        })
-    }
-
-    #[inline(always)]
-    fn request(&mut self) -> &mut InFlight {
-        match self {
-            Self::Own(front) => front.get_mut(),
-            Self::Shared(claim) => claim.get_mut(),
-        }
-    }
-
-    /// Consumes the CQE and empties the slot.
-    #[inline(always)]
-    fn take(self, ring: &mut AnyCompletionRing, consumer: &mut ConsumerId) -> InFlight {
-        // A shared queue can be destroyed as soon as no CQE is left, so its slot is emptied first.
-        let taken = match self {
-            Self::Own(front) => Err(front),
-            Self::Shared(claim) => Ok(claim.take()),
-        };
-        advance(ring);
-        match taken {
-            Err(front) => front.pop(),
-            Ok((request, emptied)) => {
-                emptied.give_back(consumer);
-                request
-            }
-        }
-    }
 }

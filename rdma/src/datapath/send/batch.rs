@@ -4,34 +4,49 @@
 
 use std::mem::ManuallyDrop;
 
+use rdma_providers::dispatch::rarely;
 use rdma_providers::with_ring;
-use rdma_providers::work::{SendRing, Written};
+use rdma_providers::work::SendRing;
 
-use super::{Place, Sender, ring_doorbell, take_memory, wants_signal, write_simple};
+use super::limits::Limits;
+use super::signaling::Signaling;
+use super::{
+    Lengths, Place, Sender, Unfinished, ring_doorbell, take_memory, wants_signal, write_simple,
+};
+use crate::datapath::slot::InFlight;
+use crate::ring::fifo::Producer;
 use crate::work::request::PostError;
-use crate::work::request::local::Local;
-use crate::work::request::plan::Plan;
+use crate::work::request::plan::Split;
 
 /// A batch in progress. It borrows its sender, so nothing else can touch the ring meanwhile.
 pub(crate) struct OpenBatch<'s> {
     sender: &'s mut Sender,
-    /// The ring's unfinished WQE.
-    last: Option<Written>,
-    /// Whether its request has left signalling to the queue.
-    signal_last: bool,
+    tail: Tail,
     /// The number of the batch's first request.
     first: u64,
+}
+
+/// How a batch ends so far.
+#[derive(Clone, Copy)]
+struct Tail {
+    /// The ring's unfinished WQE.
+    last: Option<Unfinished>,
+    /// Whether its request has left signalling to the queue.
+    leaves_signal: bool,
 }
 
 impl<'s> OpenBatch<'s> {
     #[inline(always)]
     pub fn new(sender: &'s mut Sender) -> Self {
-        sender.set_open_batches(sender.open_batches + 1);
+        sender.open_batches += 1;
+        sender.lengths_alone = Lengths::default();
         Self {
             first: sender.slots.pushed(),
             sender,
-            last: None,
-            signal_last: true,
+            tail: Tail {
+                last: None,
+                leaves_signal: true,
+            },
         }
     }
 
@@ -41,98 +56,69 @@ impl<'s> OpenBatch<'s> {
     }
 
     #[inline(always)]
-    pub fn post<L: Local>(&mut self, plan: Plan<'_>, local: L) -> Result<(), PostError> {
+    pub fn post(&mut self, request: impl Split) -> Result<(), PostError> {
+        let leaves_signal = request.plan().options.signaled.is_none();
         // SAFETY: `last` is the unfinished WQE of the borrowed sender's ring.
-        let result = unsafe { self.sender.post_at(Place::Batched(self.last), plan, local) };
-        self.note(result, &plan)
+        let result = unsafe { self.sender.post_at(Place::Batched(self.tail.last), request) };
+        self.note(result, leaves_signal)
     }
 
     #[inline(always)]
     fn note(
         &mut self,
-        result: Result<Written, PostError>,
-        plan: &Plan<'_>,
+        result: Result<Unfinished, PostError>,
+        leaves_signal: bool,
     ) -> Result<(), PostError> {
-        self.last = Some(result.map_err(|error| error.after(self.posted()))?);
-        self.signal_last = plan.options.signaled.is_none();
+        self.tail.last = Some(result.map_err(|error| error.after(self.posted()))?);
+        self.tail.leaves_signal = leaves_signal;
         Ok(())
     }
 
     /// As [`post`](Self::post) for each, but it chooses the provider and finds room once for many.
     #[inline(always)]
-    pub fn post_all<'a, L: Local>(
-        &mut self,
-        mut requests: impl Iterator<Item = (Plan<'a>, L)>,
-    ) -> Result<(), PostError> {
-        while let Some((plan, local)) = self.post_simple_ones(&mut requests) {
-            let request = (Place::Batched(self.last), plan.copied(), local);
+    pub fn post_all(&mut self, mut requests: impl Iterator<Item: Split>) -> Result<(), PostError> {
+        loop {
+            let Sender {
+                ring,
+                slots,
+                signaling,
+                limits,
+                open_batches,
+                ..
+            } = &mut *self.sender;
+            // Only the last request of the window can be one that the queue must signal.
+            let most = match open_batches {
+                1 => signaling.continue_run(slots.pushed()),
+                _ => 0,
+            };
+            let (tail, mut left_over) = (&mut self.tail, None);
+            let limits = &{ *limits };
+            // SAFETY: the slots, the limits and the tail are all this ring's.
+            let is_used_up = with_ring!(AnySendRing, ring, |ring| unsafe {
+                post_simple_ones(
+                    ring,
+                    slots,
+                    limits,
+                    tail,
+                    &mut requests,
+                    (most, signaling, &mut left_over),
+                )
+            });
+            if is_used_up && let Some(last) = self.tail.last {
+                // SAFETY: `last` is the unfinished WQE of the borrowed sender's ring.
+                self.tail.last = Some(unsafe { self.sender.signal_if_due(last) });
+            }
+            let Some(request) = left_over else {
+                return Ok(());
+            };
+            let leaves_signal = request.plan().options.signaled.is_none();
             // SAFETY: `last` is the unfinished WQE of the borrowed sender's ring.
-            let result = unsafe { self.sender.post_general(request) };
-            self.note(result, &plan)?;
+            let result = unsafe {
+                self.sender
+                    .post_out_of_line((Place::Batched(self.tail.last), request))
+            };
+            self.note(result, leaves_signal)?;
         }
-        Ok(())
-    }
-
-    /// The fast path in a loop. Returns the first request that it does not take, if there is one.
-    #[inline(always)]
-    fn post_simple_ones<'a, L: Local>(
-        &mut self,
-        requests: &mut impl Iterator<Item = (Plan<'a>, L)>,
-    ) -> Option<(Plan<'a>, L)> {
-        let Self {
-            sender,
-            last,
-            signal_last,
-            ..
-        } = self;
-        let Sender {
-            ring,
-            slots,
-            signaling,
-            ..
-        } = *sender;
-        let limits = sender.limits;
-        // Only the last request of the window can be one that the queue must signal.
-        let most = match sender.open_batches {
-            1 => signaling.continue_run(slots.pushed()) as usize,
-            _ => 0,
-        };
-        let (left_over, is_used_up) = slots.with_window(
-            most,
-            #[inline(always)]
-            |window| {
-                let left_over = with_ring!(AnySendRing, ring, |ring| loop {
-                    let Some((plan, local)) = requests.next() else {
-                        break None;
-                    };
-                    let (Some(vacancy), Some(simple)) = (
-                        window.vacancy(),
-                        limits.simple(&limits.lengths, &plan, &local),
-                    ) else {
-                        break Some((plan, local));
-                    };
-                    let (place, number) = (Place::Batched(*last), vacancy.number());
-                    let signaled = wants_signal(&limits, &plan, place);
-                    if signaled {
-                        signaling.end_run();
-                        signaling.continue_run(number + 1);
-                    }
-                    let buffers = take_memory(&plan, local, number);
-                    // SAFETY: `last` is the unfinished WQE, the limits allow the request, and `buffers`
-                    // or an attachment keeps its memory.
-                    *last = Some(unsafe {
-                        write_simple(ring, place, vacancy, &plan, simple, buffers, signaled)
-                    });
-                    *signal_last = plan.options.signaled.is_none();
-                });
-                (left_over, window.is_used_up())
-            },
-        );
-        if is_used_up && let Some(written) = *last {
-            // SAFETY: `last` is the unfinished WQE of the borrowed sender's ring.
-            *last = Some(unsafe { sender.signal_if_due(written) });
-        }
-        left_over
     }
 
     /// Rings the doorbell, and says how many requests were posted.
@@ -143,10 +129,65 @@ impl<'s> OpenBatch<'s> {
         // SAFETY: `last` is the unfinished WQE, and the batch is not dropped.
         unsafe {
             this.sender
-                .close_batch(this.last, this.signal_last, posted == 1)
+                .close_batch(this.tail.last, this.tail.leaves_signal, posted == 1)
         };
         posted
     }
+}
+
+/// The fast path in a loop, for up to `most` requests. It leaves the first that it does not take in
+/// `left_over`, and says whether it has used all the slots that it could.
+///
+/// # Safety
+/// `slots`, `limits` and `tail` are `ring`'s.
+#[inline(always)]
+unsafe fn post_simple_ones<Q: Split, I: Iterator<Item = Q>>(
+    ring: &mut (impl SendRing + ?Sized),
+    slots: &mut Producer<InFlight>,
+    limits: &Limits,
+    tail: &mut Tail,
+    requests: &mut I,
+    (most, signaling, left_over): (u64, &mut Signaling, &mut Option<Q>),
+) -> bool {
+    slots.with_window(
+        most,
+        #[inline(always)]
+        |window| {
+            #[expect(
+                clippy::while_let_on_iterator,
+                reason = "`&mut I`'s `next` is not always inlined"
+            )]
+            while let Some(request) = requests.next() {
+                let plan = request.plan();
+                if let Some(simple) = limits.simple(&limits.lengths, &plan, request.local(), true)
+                    && let Some(vacancy) = window.vacancy()
+                {
+                    let (place, number) = (Place::Batched(tail.last), vacancy.number());
+                    let signaled = wants_signal(limits, &plan, place);
+                    if signaled {
+                        signaling.end_run();
+                        signaling.continue_run(number + 1);
+                    }
+                    let buffers = take_memory(&plan, request.into_local(), number);
+                    // SAFETY: the tail names the unfinished WQE, the limits allow the request, and `buffers`
+                    // or an attachment keeps its memory.
+                    let written = unsafe {
+                        write_simple(ring, place, vacancy, &plan, simple, buffers, signaled)
+                    };
+                    *tail = Tail {
+                        last: Some(written),
+                        leaves_signal: plan.options.signaled.is_none(),
+                    };
+                } else {
+                    rarely();
+                    // Optimiser trick: it holds `None`, and an assignment would bring drop code.
+                    std::mem::forget(left_over.replace(request));
+                    break;
+                }
+            }
+            window.is_used_up()
+        },
+    )
 }
 
 impl Drop for OpenBatch<'_> {
@@ -154,7 +195,10 @@ impl Drop for OpenBatch<'_> {
     fn drop(&mut self) {
         // Optimiser trick: the call takes the fields by value, so the batch stays in registers.
         // SAFETY: `last` is the unfinished WQE, and this is its last use.
-        unsafe { self.sender.close_dropped_batch(self.last, self.signal_last) };
+        unsafe {
+            self.sender
+                .close_dropped_batch(self.tail.last, self.tail.leaves_signal)
+        };
     }
 }
 
@@ -165,28 +209,31 @@ impl Sender {
     /// `last` is the ring's unfinished WQE.
     #[cold]
     #[inline(never)]
-    unsafe fn signal_if_due(&mut self, last: Written) -> Written {
+    unsafe fn signal_if_due(&mut self, last: Unfinished) -> Unfinished {
         if self.room() > 0 && !self.signaling.is_overdue(self.slots.pushed()) {
             return last;
         }
         self.signaling.end_run();
         // SAFETY: the WQE is unfinished, so the device has not read it.
         with_ring!(AnySendRing, &mut self.ring, |ring| unsafe {
-            ring.signal(last)
+            Unfinished::new(ring.signal(last.get()))
         })
     }
 
     /// # Safety
     /// `last` is the ring's unfinished WQE, if it has one.
     #[inline(always)]
-    unsafe fn close_batch(&mut self, last: Option<Written>, signal: bool, is_alone: bool) {
-        self.set_open_batches(self.open_batches - 1);
+    unsafe fn close_batch(&mut self, last: Option<Unfinished>, signal: bool, is_alone: bool) {
+        self.open_batches -= 1;
+        if self.open_batches == 0 {
+            self.lengths_alone = self.limits.lengths;
+        }
         let Some(mut last) = last else { return };
         // SAFETY: the WQE is unfinished until the doorbell.
         with_ring!(AnySendRing, &mut self.ring, |ring, may_flush| unsafe {
             if signal {
                 self.signaling.end_run();
-                last = ring.signal(last);
+                last = Unfinished::new(ring.signal(last.get()));
             }
             ring_doorbell(ring, may_flush, &self.pair, last, is_alone);
         });
@@ -197,7 +244,7 @@ impl Sender {
     /// # Safety
     /// `last` is the ring's unfinished WQE, if it has one.
     #[inline(never)]
-    unsafe fn close_dropped_batch(&mut self, last: Option<Written>, signal: bool) {
+    unsafe fn close_dropped_batch(&mut self, last: Option<Unfinished>, signal: bool) {
         // SAFETY: signalling leaves the WQE unfinished.
         unsafe {
             let last = last.map(|last| self.signal_if_due(last));

@@ -2,25 +2,27 @@
 
 use rdma_providers::completion::Side;
 use rdma_providers::with_ring;
-use rdma_providers::work::{Operation, Payload, Written};
+use rdma_providers::work::{Operation, Payload};
 
-use super::{Place, Sender, decide_signal, ring_doorbell, take_memory, write};
+use super::{Place, Sender, Unfinished, decide_signal, ring_doorbell, take_memory, write};
 use crate::memory::Buffers;
 use crate::types::error::PostErrorKind;
 use crate::work::completion::Kind;
 use crate::work::request::PostError;
 use crate::work::request::local::{List, Local, Target};
-use crate::work::request::plan::{Need, Options, Plan};
+use crate::work::request::plan::{Need, Options, Plan, Split};
 
 impl Sender {
     /// # Safety
     /// As for [`post_at`](Self::post_at).
     #[cold]
     #[inline(never)]
-    pub(super) unsafe fn post_general<L: Local>(
+    pub(super) unsafe fn post_general(
         &mut self,
-        (place, plan, mut local): (Place, Plan<'_>, L),
-    ) -> Result<Written, PostError> {
+        place: Place,
+        request: impl Split,
+    ) -> Result<Unfinished, PostError> {
+        let (plan, mut local) = request.split();
         let inline = local.inline().filter(|bytes| !bytes.is_empty());
         let mut list = List::new(self.limits.scope, plan.need.extent(), self.limits.scatters);
         if let Need::Sink { length } = plan.need {
@@ -64,7 +66,7 @@ impl Sender {
         payload: Payload<'_>,
         buffers: Buffers,
         targets: &[Target],
-    ) -> Written {
+    ) -> Unfinished {
         let vacancy = self.slots.vacancy().expect("room was checked");
         self.pair.targets(Side::Send).set(vacancy.index(), targets);
         let signaled = decide_signal(&mut self.signaling, &self.limits, plan, place, &vacancy);

@@ -26,18 +26,21 @@ pub(in crate::datapath) struct Limits {
 /// The other transport's are 0, so the length check also keeps its requests out of the ring. SRD has
 /// [its own two](Limits::srd) in place of the connected ones.
 #[derive(Clone, Copy, Default)]
-pub(in crate::datapath) struct Lengths([[u32; 2]; 2]);
+pub(in crate::datapath) struct Lengths([[usize; 2]; 2]);
 
 impl Lengths {
     pub fn new(limits: &Limits, message: u32, inline: u32) -> Self {
-        let mut lengths = Self([limits.srd.unwrap_or_default(), [0; 2]]);
-        lengths.0[usize::from(limits.is_datagram)] = [message, inline];
+        let mut lengths = Self([
+            limits.srd.unwrap_or_default().map(|bytes| bytes as usize),
+            [0; 2],
+        ]);
+        lengths.0[usize::from(limits.is_datagram)] = [message as usize, inline as usize];
         lengths
     }
 
     #[inline(always)]
     pub fn longest(&self, is_datagram: bool, is_inline: bool) -> usize {
-        self.0[usize::from(is_datagram)][usize::from(is_inline)] as usize
+        self.0[usize::from(is_datagram)][usize::from(is_inline)]
     }
 
     #[inline(always)]
@@ -50,21 +53,28 @@ impl Lengths {
     }
 
     /// Whether a payload of `local` bytes, or room for that many, suits the request and is not empty.
+    ///
+    /// Optimiser trick: `in_loop` chooses the form whose limits a loop can combine beforehand.
     #[inline(always)]
-    fn allow(&self, plan: &Plan<'_>, local: usize, is_inline: bool) -> bool {
+    fn allow(&self, plan: &Plan<'_>, local: usize, is_inline: bool, in_loop: bool) -> bool {
         let (length, room) = match plan.need {
             Need::Source { room } => (local, room),
             Need::Sink { length } => (length, local),
         };
-        length.wrapping_sub(1) < room.min(self.longest_for(plan, is_inline))
+        let longest = self.longest_for(plan, is_inline);
+        match in_loop {
+            true => length.wrapping_sub(1) < room.min(longest),
+            false => length.wrapping_sub(1) < longest && length <= room,
+        }
     }
 }
 
 /// The payload of a request that can take the fast path.
 #[derive(Clone, Copy)]
-pub(super) enum Simple<'a> {
-    Inline(&'a [u8]),
-    Segment(Segment),
+pub(super) struct Simple<'a> {
+    pub inline: Option<&'a [u8]>,
+    /// Unused with inline data.
+    pub segment: Segment,
 }
 
 impl Limits {
@@ -75,12 +85,16 @@ impl Limits {
         lengths: &Lengths,
         plan: &Plan<'_>,
         local: &L,
+        in_loop: bool,
     ) -> Option<Simple<'a>> {
         self.check_operation(plan).ok()?;
         if let Some(bytes) = local.inline() {
             return lengths
-                .allow(plan, bytes.len(), true)
-                .then_some(Simple::Inline(bytes));
+                .allow(plan, bytes.len(), true, in_loop)
+                .then_some(Simple {
+                    inline: Some(bytes),
+                    segment: Segment::default(),
+                });
         }
         let piece = local.single(&self.scope, plan.need.extent())?;
         let length = match plan.need {
@@ -91,8 +105,11 @@ impl Limits {
         };
         let segment = piece.segment(length as u32);
         lengths
-            .allow(plan, piece.length, false)
-            .then_some(Simple::Segment(segment))
+            .allow(plan, piece.length, false, in_loop)
+            .then_some(Simple {
+                inline: None,
+                segment,
+            })
     }
 
     /// Checks any request, whose memory is `inline` or else `list`.
@@ -115,7 +132,7 @@ impl Limits {
         }?;
         let local = inline.map_or(list.length(), <[u8]>::len);
         let is_empty = local == 0 && plan.need.filled() == 0;
-        if !is_empty && !self.lengths.allow(plan, local, inline.is_some()) {
+        if !is_empty && !self.lengths.allow(plan, local, inline.is_some(), false) {
             return Err(self.explain_length(plan, local));
         }
         list.check_count(match plan.kind {

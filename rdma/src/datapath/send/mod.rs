@@ -9,6 +9,7 @@ mod general;
 mod limits;
 mod signaling;
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_providers::completion::Side;
@@ -28,7 +29,7 @@ use crate::ring::fifo::{Producer, Vacancy};
 use crate::types::mtu::PathMtu;
 use crate::work::request::PostError;
 use crate::work::request::local::Local;
-use crate::work::request::plan::Plan;
+use crate::work::request::plan::{Plan, Split};
 
 pub(crate) struct Sender {
     ring: AnySendRing,
@@ -49,7 +50,32 @@ pub(crate) struct Sender {
 enum Place {
     Alone,
     /// In the open batch, after the ring's unfinished WQE if it has one.
-    Batched(Option<Written>),
+    Batched(Option<Unfinished>),
+}
+
+/// Optimiser trick: a [`Written`] as two scalars, which travel in registers even through calls.
+#[derive(Clone, Copy)]
+struct Unfinished(NonNull<u8>, u64);
+
+// SAFETY: it is only an address, which nothing but its own ring follows, through `&mut`.
+unsafe impl Send for Unfinished {}
+// SAFETY: `&Unfinished` gives only the address.
+unsafe impl Sync for Unfinished {}
+
+impl Unfinished {
+    #[inline(always)]
+    fn new(Written { wqe, words }: Written) -> Self {
+        let wqe = NonNull::new(wqe).unwrap_or(NonNull::dangling());
+        Self(wqe, u64::from(words[0]) | u64::from(words[1]) << 32)
+    }
+
+    #[inline(always)]
+    fn get(self) -> Written {
+        Written {
+            wqe: self.0.as_ptr(),
+            words: [self.1 as u32, (self.1 >> 32) as u32],
+        }
+    }
 }
 
 impl Sender {
@@ -107,16 +133,9 @@ impl Sender {
 
     fn set_lengths(&mut self, message: u32, inline: u32) {
         self.limits.lengths = Lengths::new(&self.limits, message, inline);
-        self.set_open_batches(self.open_batches);
-    }
-
-    #[inline(always)]
-    fn set_open_batches(&mut self, count: u32) {
-        self.open_batches = count;
-        self.lengths_alone = match count {
-            0 => self.limits.lengths,
-            _ => Lengths::default(),
-        };
+        if self.open_batches == 0 {
+            self.lengths_alone = self.limits.lengths;
+        }
     }
 
     pub fn connected(&mut self, service_level: u8, mtu: PathMtu) {
@@ -131,15 +150,16 @@ impl Sender {
     /// Follows the kernel's reset of the queue pair.
     pub(super) fn reset(&mut self) {
         self.signaling.end_run();
-        self.set_open_batches(0);
+        self.open_batches = 0;
+        self.lengths_alone = self.limits.lengths;
         with_ring!(AnySendRing, &mut self.ring, |ring| ring.reset());
     }
 
     /// Posts a request with a doorbell of its own.
     #[inline(always)]
-    pub fn post<L: Local>(&mut self, plan: Plan<'_>, local: L) -> Result<(), PostError> {
+    pub fn post(&mut self, request: impl Split) -> Result<(), PostError> {
         // SAFETY: a request that is alone names no WQE.
-        unsafe { self.post_at(Place::Alone, plan, local) }.map(drop)
+        unsafe { self.post_at(Place::Alone, request) }.map(drop)
     }
 
     /// Returns the request's WQE, which in a batch is left unfinished.
@@ -147,51 +167,86 @@ impl Sender {
     /// # Safety
     /// A batched request is the open batch's, and names the ring's unfinished WQE if there is one.
     #[inline(always)]
-    unsafe fn post_at<L: Local>(
+    unsafe fn post_at(
         &mut self,
         place: Place,
-        plan: Plan<'_>,
-        local: L,
-    ) -> Result<Written, PostError> {
+        request: impl Split,
+    ) -> Result<Unfinished, PostError> {
+        // Optimiser trick: the call gets a new tuple, so the request itself stays in registers.
+        // SAFETY: `place` is passed on as it came.
+        unsafe {
+            match self.post_fast(false, place, request) {
+                Ok(written) => Ok(written),
+                Err(request) => self.post_out_of_line((place, request)),
+            }
+        }
+    }
+
+    /// A boxed ring takes the fast path here, so that its calls add nothing to every caller's code.
+    ///
+    /// # Safety
+    /// As for [`post_at`](Self::post_at).
+    #[cold]
+    #[inline(never)]
+    unsafe fn post_out_of_line(
+        &mut self,
+        (place, request): (Place, impl Split),
+    ) -> Result<Unfinished, PostError> {
+        // SAFETY: `place` is passed on as it came.
+        unsafe {
+            self.post_fast(true, place, request)
+                .or_else(|request| self.post_general(place, request))
+        }
+    }
+
+    /// Gives the request back, with nothing changed, if it is not simple or `is_boxed` is not the
+    /// ring's kind.
+    ///
+    /// # Safety
+    /// As for [`post_at`](Self::post_at).
+    #[inline(always)]
+    unsafe fn post_fast<Q: Split>(
+        &mut self,
+        is_boxed: bool,
+        place: Place,
+        request: Q,
+    ) -> Result<Unfinished, Q> {
+        let plan = request.plan();
         let lengths = match place {
             Place::Alone => Some(&self.lengths_alone),
             Place::Batched(_) => (self.open_batches == 1).then_some(&self.limits.lengths),
         };
         if let Some(vacancy) = self.slots.vacancy()
-            && let Some(simple) =
-                lengths.and_then(|lengths| self.limits.simple(lengths, &plan, &local))
+            && let Some(lengths) = lengths
+            && let Some(simple) = self.limits.simple(lengths, &plan, request.local(), false)
         {
-            let signaled = decide_signal(&mut self.signaling, &self.limits, &plan, place, &vacancy);
-            let buffers = take_memory(&plan, local, vacancy.number());
-            if plan.srd_action().is_some() {
-                // SAFETY: as below, and the limits allow this request only on an SRD queue pair.
-                return Ok(unsafe {
-                    let ring = self.ring.of_srd();
-                    let written = write_simple(ring, place, vacancy, &plan, simple, buffers, true);
-                    if let Place::Alone = place {
-                        ring_doorbell(ring, false, &self.pair, written, true);
+            macro_rules! post_on {
+                ($ring:ident, $may_flush:expr) => {{
+                    let signaled = decide_signal(&mut self.signaling, &self.limits, &plan, place, &vacancy);
+                    let buffers = take_memory(&plan, request.into_local(), vacancy.number());
+                    // SAFETY: the limits allow the request, and `buffers` or an attachment keeps its
+                    // memory. The lengths are 0 if another batch has left a WQE unfinished.
+                    unsafe {
+                        let written = write_simple($ring, place, vacancy, &plan, simple, buffers, signaled);
+                        if let Place::Alone = place {
+                            ring_doorbell($ring, $may_flush, &self.pair, written, true);
+                        }
+                        return Ok(written);
                     }
-                    written
-                });
+                }};
             }
-            // SAFETY: the limits allow the request, and `buffers` or an attachment keeps its memory.
-            // The lengths are 0 if a batch other than `place`'s has left a WQE unfinished.
-            return Ok(with_ring!(
-                AnySendRing,
-                &mut self.ring,
-                |ring, may_flush| unsafe {
-                    let written =
-                        write_simple(ring, place, vacancy, &plan, simple, buffers, signaled);
-                    if let Place::Alone = place {
-                        ring_doorbell(ring, may_flush, &self.pair, written, true);
-                    }
-                    written
-                }
-            ));
+            if plan.srd_action().is_some() {
+                // SAFETY: the limits allow this request only on an SRD queue pair.
+                let ring = unsafe { self.ring.of_srd() };
+                post_on!(ring, false);
+            } else if !is_boxed {
+                with_ring!(AnySendRing, &mut self.ring, |ring, may_flush| post_on!(ring, may_flush), else |_| {});
+            } else if let AnySendRing::Other(boxed) = &mut self.ring {
+                let ring = &mut **boxed;
+                post_on!(ring, true);
+            }
         }
-        // Optimiser trick: the call gets a copy of the plan, so the original stays in registers.
-        // SAFETY: `place` is passed on as it came.
-        unsafe { self.post_general((place, plan.copied(), local)) }
+        Err(request)
     }
 }
 
@@ -248,12 +303,12 @@ unsafe fn write_simple(
     simple: Simple<'_>,
     buffers: Buffers,
     signaled: bool,
-) -> Written {
+) -> Unfinished {
     // Optimiser trick: each provider's arm makes its own list, so only a boxed ring's is in memory.
-    let payload = match simple {
-        Simple::Inline(bytes) => Payload::Inline(bytes),
-        Simple::Segment(segment) => Payload::Segments(&[segment]),
-    };
+    let segments = [simple.segment];
+    let payload = simple
+        .inline
+        .map_or(Payload::Segments(&segments), Payload::Inline);
     // SAFETY: this function has `write`'s contract, and `payload` is `simple` in another form.
     unsafe { write(ring, place, vacancy, plan, payload, buffers, signaled) }
 }
@@ -272,7 +327,8 @@ unsafe fn write(
     payload: Payload<'_>,
     buffers: Buffers,
     signaled: bool,
-) -> Written {
+) -> Unfinished {
+    let tag = Tag::new(plan.kind, 0, plan.need.filled() as u32).owning(&buffers);
     let request = InFlight::new(plan.options.token, buffers);
     let work = Work {
         operation: plan.operation,
@@ -284,11 +340,10 @@ unsafe fn write(
     // can start until it has finished.
     unsafe {
         if let Place::Batched(Some(previous)) = place {
-            ring.chain(previous);
+            ring.chain(previous.get());
         }
-        let tag = Tag::new(plan.kind, ring.next_counter(), plan.need.filled() as u32);
-        vacancy.push(tag.0, request);
-        ring.write(work, payload)
+        vacancy.push(tag.0 | u64::from(ring.next_counter()), request);
+        Unfinished::new(ring.write(work, payload))
     }
 }
 
@@ -299,11 +354,11 @@ unsafe fn ring_doorbell(
     ring: &mut (impl SendRing + ?Sized),
     may_flush: bool,
     pair: &Arc<PairState>,
-    last: Written,
+    last: Unfinished,
     is_alone: bool,
 ) {
     // SAFETY: `last` is the latest WQE, and this finishes it.
-    if unsafe { ring.ring(last, is_alone) }.is_err() {
+    if unsafe { ring.ring(last.get(), is_alone) }.is_err() {
         pair.doorbell_failed();
     }
     if may_flush {

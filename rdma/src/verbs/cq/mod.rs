@@ -38,8 +38,7 @@ use crate::types::util::next_id;
 /// ```
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
-    poller: OwnedPoller,
-    handle: CompletionQueueHandle,
+    poller: OwnedPoller<CompletionQueueHandle>,
 }
 
 /// Names a [`CompletionQueue`] when creating queue pairs, while another thread polls it.
@@ -137,33 +136,32 @@ impl Device {
             .driver
             .create_completion_queue(&spec)
             .map_err(|error| context.explain(operation, error))?;
-        let poller = CompletionState::open(id, new, channel, waker, context);
+        let poller = CompletionState::open(id, new, channel, waker, context, CompletionQueueHandle);
         context.check_present(operation)?;
-        let handle = CompletionQueueHandle(poller.1.clone());
-        Ok(CompletionQueue { poller, handle })
+        Ok(CompletionQueue { poller })
     }
 }
 
 impl CompletionQueue {
     /// How many completions it holds; at least the number asked for.
     pub fn capacity(&self) -> usize {
-        self.handle.0.capacity()
+        self.poller.handle.0.capacity()
     }
 
     /// What events call it.
     pub fn id(&self) -> CompletionQueueId {
-        CompletionQueueId(self.handle.0.id)
+        CompletionQueueId(self.poller.handle.0.id)
     }
 
     /// A handle for creating queue pairs on other threads.
     pub fn handle(&self) -> CompletionQueueHandle {
-        self.handle.clone()
+        self.poller.handle.clone()
     }
 }
 
 impl AsRef<CompletionQueueHandle> for CompletionQueue {
     fn as_ref(&self) -> &CompletionQueueHandle {
-        &self.handle
+        &self.poller.handle
     }
 }
 

@@ -6,12 +6,12 @@ use crate::work::completion::Completion;
 impl CompletionQueue {
     /// Takes the next completion, if there is one. It never waits.
     ///
-    /// While the queue is empty, polling reads the device's events up to ten times a second, so that
+    /// While the queue is empty, polling reads the device's events about twice a second, so that
     /// outstanding requests come back even from a device that was unplugged.
     #[doc(alias = "ibv_poll_cq")]
     #[inline(always)]
     pub fn poll_one(&mut self) -> Option<Completion> {
-        self.poller.0.poll()
+        self.poller.get().poll()
     }
 
     /// Takes completions until there is none. Those that it does not reach stay in the queue.
@@ -48,7 +48,7 @@ impl CompletionQueue {
     /// ```
     #[inline(always)]
     pub fn poll_run(&mut self) -> Option<Run> {
-        let (last, requests) = self.poller.0.poll_run()?;
+        let (last, requests) = self.poller.get().poll_run()?;
         Some(Run { last, requests })
     }
 }

@@ -34,7 +34,7 @@ impl CompletionQueue {
                 return Ok(Some(completion));
             }
             armed?;
-            let context = &self.handle.0.context;
+            let context = &self.poller.handle.0.context;
             let ready = rdma_sys::wait([self.as_fd(), context.driver.events()], deadline.left());
             if let [_, true] = ready.map_err(|errno| Error::system(WAIT, errno))? {
                 context.collect_events();
@@ -66,9 +66,10 @@ impl CompletionQueue {
     }
 
     fn arm_for(&mut self, solicited_only: bool) -> Result<()> {
-        let shared = &self.handle.0;
+        let (poller, handle) = self.poller.parts();
+        let shared = &handle.0;
         shared.waker().clear();
-        let armed = with_ring!(AnyCompletionRing, &mut self.poller.0.ring, |ring| loop {
+        let armed = with_ring!(AnyCompletionRing, &mut poller.ring, |ring| loop {
             match shared.channel.take_event() {
                 Ok(true) => ring.event_read(),
                 Ok(false) => break ring.arm(solicited_only),
@@ -93,7 +94,7 @@ impl CompletionQueue {
 /// again.
 impl AsFd for CompletionQueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.0.waker().as_fd()
+        self.poller.handle.0.waker().as_fd()
     }
 }
 

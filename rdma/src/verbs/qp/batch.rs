@@ -46,8 +46,7 @@ impl<'q, T: Transport, M: Mtu> Batch<'q, T, M> {
     #[inline(always)]
     pub fn post<Q: Request<T>>(&mut self, request: Q) -> Result<(), PostError> {
         const { assert_fits::<Q, M>() };
-        let (plan, local) = request.split();
-        self.open.post(plan, local)
+        self.open.post(request)
     }
 
     /// Adds each request, at a lower cost than one by one.
@@ -60,7 +59,7 @@ impl<'q, T: Transport, M: Mtu> Batch<'q, T, M> {
         requests: impl IntoIterator<Item = Q>,
     ) -> Result<(), PostError> {
         const { assert_fits::<Q, M>() };
-        self.open.post_all(requests.into_iter().map(Q::split))
+        self.open.post_all(requests.into_iter())
     }
 
     /// Rings the doorbell, and says how many requests were posted.
@@ -85,8 +84,7 @@ pub(super) fn post_alone<T: Transport, M: Mtu, Q: Request<T>>(
     request: Q,
 ) -> Result<(), PostError> {
     const { assert_fits::<Q, M>() };
-    let (plan, local) = request.split();
-    sender.post(plan, local)
+    sender.post(request)
 }
 
 const fn assert_fits<Q: Split, M: Mtu>() {

@@ -35,7 +35,10 @@ pub struct Completion {
     pub(crate) generation: u32,
     pub(crate) kind: Kind,
     pub(crate) length: u32,
-    pub(crate) immediate: Option<u32>,
+    /// Optimiser trick: an `Option` here would hold the tag of every `Option<Completion>` too, which
+    /// would then have to be computed and tested even where the immediate is never read.
+    pub(crate) has_immediate: u8,
+    pub(crate) immediate: u32,
     pub(crate) detail: Detail,
 }
 
@@ -66,15 +69,6 @@ impl Kind {
     pub(crate) const FETCH_ADD: Self = Self(7);
     /// Posted by `flush`; the user never sees its completion. No other kind has this bit.
     pub(crate) const FLUSH: Self = Self(0x80);
-
-    #[inline(always)]
-    pub(crate) fn of_single_receive(is_datagram: bool) -> Self {
-        if is_datagram {
-            Self::GENERAL_RECEIVE
-        } else {
-            Self::RECEIVE
-        }
-    }
 }
 
 /// What a successful request did.
@@ -144,7 +138,7 @@ impl Completion {
         if let Detail::Failed(failure) = self.detail {
             return Err(failure);
         }
-        let (length, immediate) = (self.length as usize, self.immediate);
+        let (length, immediate) = (self.length as usize, self.immediate());
         Ok(match self.kind {
             Kind::RECEIVE | Kind::GENERAL_RECEIVE => Outcome::Received { length, immediate },
             Kind::WRITE_ARRIVED => Outcome::WriteArrived {
@@ -211,13 +205,19 @@ impl Completion {
         self.buffers.into_first()
     }
 
+    #[inline(always)]
+    pub(crate) fn immediate(&self) -> Option<u32> {
+        (self.has_immediate != 0).then_some(self.immediate)
+    }
+
     /// Makes it a receive's success. Its buffers already have their lengths.
     #[inline(always)]
     pub(crate) fn received(self, kind: Kind, length: u32, immediate: Option<u32>) -> Self {
         Self {
             kind,
             length,
-            immediate,
+            has_immediate: immediate.is_some().into(),
+            immediate: immediate.unwrap_or(0),
             ..self
         }
     }

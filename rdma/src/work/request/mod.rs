@@ -8,7 +8,7 @@ mod srd;
 use rdma_providers::work::Operation;
 
 pub use local::{OwnedSink, Registered, Sink, Source};
-use plan::{Need, Options, Plan, Split};
+use plan::{Need, Options, Plan, Split, local_in};
 pub use refusal::PostError;
 pub use srd::{SrdRead, SrdRequest, SrdSend, SrdWrite};
 
@@ -159,23 +159,22 @@ impl<P: Source> Split for SendRequest<P> {
     }
 
     #[inline(always)]
-    fn split<'a>(self) -> (Plan<'a>, P)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a,
     {
         let operation = Operation::Send {
             immediate: self.immediate,
         };
-        (
-            Plan::new(
-                operation,
-                Kind::SEND,
-                Need::Source { room: usize::MAX },
-                self.options,
-            ),
-            self.payload,
+        Plan::new(
+            operation,
+            Kind::SEND,
+            Need::Source { room: usize::MAX },
+            self.options,
         )
     }
+
+    local_in!(payload);
 }
 
 /// A [`SendRequest`] with a destination. See [`SendRequest::to`].
@@ -201,7 +200,7 @@ impl<P: Source> Split for DatagramRequest<'_, P> {
     const DATAGRAM_LENGTH: usize = P::FIXED_LENGTH;
 
     #[inline(always)]
-    fn split<'a>(self) -> (Plan<'a>, P)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a,
     {
@@ -217,14 +216,13 @@ impl<P: Source> Split for DatagramRequest<'_, P> {
             },
             self.options,
         );
-        (
-            Plan {
-                domain: self.destination.domain(),
-                ..plan
-            },
-            self.payload,
-        )
+        Plan {
+            domain: self.destination.domain(),
+            ..plan
+        }
     }
+
+    local_in!(payload);
 }
 
 /// Copies local bytes to the start of a peer's slice. The peer's CPU is not told, unless there is
@@ -276,7 +274,7 @@ impl<P: Source> Split for WriteRequest<P> {
     }
 
     #[inline(always)]
-    fn split<'a>(self) -> (Plan<'a>, P)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a,
     {
@@ -289,16 +287,15 @@ impl<P: Source> Split for WriteRequest<P> {
             solicited: self.options.solicited && self.immediate.is_some(),
             ..self.options
         };
-        (
-            Plan::new(
-                operation,
-                Kind::WRITE,
-                Need::Source { room: self.room },
-                options,
-            ),
-            self.payload,
+        Plan::new(
+            operation,
+            Kind::WRITE,
+            Need::Source { room: self.room },
+            options,
         )
     }
+
+    local_in!(payload);
 }
 
 /// Copies a peer's slice to the start of local memory. The peer's CPU is not told.
@@ -341,23 +338,22 @@ impl<P: Sink> Split for ReadRequest<P> {
     type Local = P;
 
     #[inline(always)]
-    fn split<'a>(self) -> (Plan<'a>, P)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a,
     {
         let need = Need::Sink {
             length: self.length,
         };
-        (
-            Plan::new(
-                Operation::Read { from: self.from },
-                Kind::READ,
-                need,
-                self.options,
-            ),
-            self.into,
+        Plan::new(
+            Operation::Read { from: self.from },
+            Kind::READ,
+            need,
+            self.options,
         )
     }
+
+    local_in!(into);
 }
 
 /// Changes the 64-bit word at the start of a peer's slice, and fetches what it held before.
@@ -424,7 +420,7 @@ impl<P: Sink> Split for AtomicRequest<P> {
     type Local = P;
 
     #[inline(always)]
-    fn split<'a>(self) -> (Plan<'a>, P)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a,
     {
@@ -454,12 +450,11 @@ impl<P: Sink> Split for AtomicRequest<P> {
             },
             self.options,
         );
-        (
-            Plan {
-                remote_length: self.remote_length,
-                ..plan
-            },
-            self.into,
-        )
+        Plan {
+            remote_length: self.remote_length,
+            ..plan
+        }
     }
+
+    local_in!(into);
 }

@@ -111,12 +111,6 @@ impl<'a> Plan<'a> {
             ..Plan::new(operation, self.kind, self.need, options)
         }
     }
-
-    /// Optimiser trick: copied field by field, the original need never be in memory.
-    #[inline(always)]
-    pub(crate) fn copied(&self) -> Self {
-        Self { ..*self }
-    }
 }
 
 /// Takes a request apart.
@@ -131,7 +125,35 @@ pub(crate) trait Split: Sealed {
         false
     }
 
-    fn split<'a>(self) -> (Plan<'a>, Self::Local)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a;
+
+    fn local(&self) -> &Self::Local;
+
+    fn into_local(self) -> Self::Local;
+
+    #[inline(always)]
+    fn split<'a>(self) -> (Plan<'a>, Self::Local)
+    where
+        Self: Sized + 'a,
+    {
+        (self.plan(), self.into_local())
+    }
 }
+
+/// Implements [`Split`]'s two ways to a request's memory, which is in `$field`.
+macro_rules! local_in {
+    ($field:ident) => {
+        #[inline(always)]
+        fn local(&self) -> &Self::Local {
+            &self.$field
+        }
+
+        #[inline(always)]
+        fn into_local(self) -> Self::Local {
+            self.$field
+        }
+    };
+}
+pub(crate) use local_in;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use rdma_providers::work::{Operation, SrdAction};
 
 use super::local::Local;
-use super::plan::{Need, Options, Plan, Split};
+use super::plan::{Need, Options, Plan, Split, local_in};
 use super::{Registered, Request, Sink, Source};
 use crate::memory::RemoteSlice;
 use crate::types::rights::{AllowsRead, AllowsWrite};
@@ -164,7 +164,7 @@ impl<A, P: Local> Split for SrdRequest<'_, A, P> {
     type Local = P;
 
     #[inline(always)]
-    fn split<'a>(self) -> (Plan<'a>, P)
+    fn plan<'a>(&self) -> Plan<'a>
     where
         Self: 'a,
     {
@@ -180,10 +180,11 @@ impl<A, P: Local> Split for SrdRequest<'_, A, P> {
             ..Options::default()
         };
         let to = self.peer.for_ring();
-        let plan = Plan {
+        Plan {
             domain: self.peer.domain(),
             ..Plan::new(Operation::Srd { to, action }, kind, need, options)
-        };
-        (plan, self.local)
+        }
     }
+
+    local_in!(local);
 }
