@@ -13,7 +13,7 @@ const DEVICE: &str = "-d sim:mlx5,memlock=8388608 --timeout 120";
 #[test]
 fn hello_greets_in_forty_lines() {
     assert!(include_str!("../src/bin/hello.rs").lines().count() <= 40);
-    for line in ["@hello", "@hello sim:hns"] {
+    for line in ["@hello", "@hello sim:hns", "@hello_stream"] {
         assert_eq!(run(line).succeeded(&[]).stdout, "hello over RDMA\n");
     }
     run("@hello nonesuch").failed(&["no RDMA device named", "sim:mlx5"]);

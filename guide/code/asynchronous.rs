@@ -3,7 +3,7 @@
 use crate::Result;
 use rdma::state::{OwnRq, OwnSq};
 use rdma::tokio::{Connection, Incoming, Listener, Reactor, connect};
-use rdma::{Device, QueuePairBuilder, RecvCaps, SendCaps, transport::Rc};
+use rdma::{Device, Error, QueuePairBuilder, RecvCaps, SendCaps, transport::Rc};
 use std::{net::SocketAddr, time::Duration};
 
 // ANCHOR: stack
@@ -37,7 +37,11 @@ async fn shout_back(stack: Stack, incoming: Incoming) -> Result {
     let qp = stack.queue_pairs.create()?;
     let (connection, _client) = incoming.establish(&stack.reactor, qp, b"").await?;
     loop {
-        let mut message = connection.recv().await?.into_buffer();
+        let mut message = match connection.recv().await {
+            Ok(message) => message.into_buffer(),
+            Err(Error::Disconnected { .. }) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        };
         message.make_ascii_uppercase();
         connection.send(message).await?;
     }

@@ -16,6 +16,7 @@ mod own_memory;
 mod recovery;
 mod srq;
 mod states;
+mod streams;
 mod testing;
 mod unordered;
 
@@ -58,6 +59,7 @@ enum Chapter {
     Recovery,
     Async,
     AsyncSolution,
+    Streams,
     GoingFast,
     OwnMemory,
     Testing,
@@ -85,6 +87,7 @@ fn main() -> ExitCode {
         Chapter::Recovery => recovery::run,
         Chapter::Async => asynchronous::run,
         Chapter::AsyncSolution => asynchronous::solution,
+        Chapter::Streams => streams::run,
         Chapter::GoingFast => going_fast::run,
         Chapter::OwnMemory => own_memory::run,
         Chapter::Testing => testing::run,

@@ -11,7 +11,7 @@ const LISTING: &str = "rdma/public-api.txt";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Record additions in the listing
+    /// Record the changes in the listing
     #[arg(long)]
     update: bool,
 }
@@ -25,16 +25,23 @@ pub fn run(args: Args) -> Result<()> {
             .collect::<String>()
     };
     let (removed, added) = (lines(&listed, &present), lines(&present, &listed));
-    ensure!(
-        removed.is_empty(),
-        "these have changed or gone, which breaks programs that use them:\n{removed}"
+    let breaks = format!(
+        "these have changed or gone (if that breaks a program that follows the docs, users must \
+         gain by it, and CHANGELOG.md needs the upgrade step):\n{removed}"
     );
     if args.update {
+        if !removed.is_empty() {
+            println!("{breaks}");
+        }
         return Ok(sh.write_file(LISTING, lines(&present, &BTreeSet::new()))?);
     }
     ensure!(
+        removed.is_empty(),
+        "{breaks}To record that, run with --update"
+    );
+    ensure!(
         added.is_empty(),
-        "these are new (to promise them for good, run with --update):\n{added}"
+        "these are new (to record them, run with --update):\n{added}"
     );
     println!("All {} items are as listed", listed.len());
     Ok(())

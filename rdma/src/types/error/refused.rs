@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::Error;
 
-/// An [`Error`], with the value that the failed operation had taken, unchanged.
+/// An [`Error`], with the value that the failed operation had taken. The operation says in what
+/// state: a failed `establish`, for one, resets its queue pair.
 ///
 /// `?` turns it into an [`Error`], which drops the value, or into a
 /// `Box<dyn std::error::Error + Send + Sync>`, which keeps it. To downcast such a box to `Error`,
