@@ -12,7 +12,7 @@ const STAND_IN: &str = "sim:mlx5";
 /// The `-d` and `-i` flags.
 #[derive(clap::Args, Clone, Debug)]
 pub struct DeviceChoice {
-    /// The RDMA device, as mlx5_0 or mlx5_0:PORT, or sim:mlx5, sim:mlx4 or sim:hns [default: the first, or else sim:mlx5]
+    /// The RDMA device, as mlx5_0 or mlx5_0:PORT, after verbs: to go through libibverbs; or sim:mlx5, sim:mlx4 or sim:hns [default: the first, or else sim:mlx5]
     #[arg(short = 'd', long, value_name = "DEVICE")]
     pub ib_dev: Option<String>,
     /// The device's port [default: the first that is active]

@@ -2,12 +2,18 @@
 
 mod support;
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use support::{AS_NOBODY, Finished, Program, run, run_after, start};
 
-const IPV4: &str = "192.0.2.1";
-const IPV6: &str = "2001:db8::1";
+/// The addresses of the device under test; by default those of `rxe0`.
+static IPV4: LazyLock<String> = LazyLock::new(|| address("RDMA_TEST_IPV4", "192.0.2.1"));
+static IPV6: LazyLock<String> = LazyLock::new(|| address("RDMA_TEST_IPV6", "2001:db8::1"));
+
+fn address(variable: &str, default: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| default.to_owned())
+}
 
 /// Starts a server, and gives the flags that lead a client to it.
 fn serve(program: &str, host: &str, flags: &str) -> (Program, String) {
@@ -39,35 +45,36 @@ fn assert_agree(server: &str, client: &str, host: &str, count: usize, size: usiz
 
 #[test]
 fn our_client_pings_rping() {
-    assert_agree("rping", "@cm_ping", IPV4, 3, 23);
-    assert_agree("rping", &format!("@cm_ping -I {IPV6}"), IPV6, 1, 65535);
-    run(&format!("@cm_ping -c -a {IPV4} -I 192.0.2.99"))
+    let (ipv4, ipv6) = (&*IPV4, &*IPV6);
+    assert_agree("rping", "@cm_ping", ipv4, 3, 23);
+    assert_agree("rping", &format!("@cm_ping -I {ipv6}"), ipv6, 1, 65535);
+    run(&format!("@cm_ping -c -a {ipv4} -I 192.0.2.99"))
         .failed(&["no RDMA device has the address 192.0.2.99"]);
 }
 
 #[test]
 fn rping_pings_our_server() {
     // The text repeats after 58 pings, and our server checks it against its own.
-    let server = assert_agree("@cm_ping", "rping", IPV4, 60, 64);
+    let server = assert_agree("@cm_ping", "rping", &IPV4, 60, 64);
     assert!(server.stderr.contains("echoed 60 pings"), "{server}");
-    assert_agree("@cm_ping", "rping", IPV6, 1, 65535);
+    assert_agree("@cm_ping", "rping", &IPV6, 1, 65535);
 }
 
 #[test]
 fn our_client_pings_our_server() {
-    assert_agree("@cm_ping", "@cm_ping", IPV4, 3, 5000);
+    assert_agree("@cm_ping", "@cm_ping", &IPV4, 3, 5000);
 }
 
 #[test]
 fn a_ping_too_large_for_the_server_is_explained_at_both_ends() {
-    let (server, place) = serve("@cm_ping", IPV4, "");
+    let (server, place) = serve("@cm_ping", &IPV4, "");
     run(&format!("@cm_ping -c {place} -S 65")).failed(&["peer disconnected", "-S"]);
     server.finish().failed(&["65 bytes", "takes 64", "-S"]);
 }
 
 #[test]
 fn a_client_notices_that_its_server_was_killed() {
-    let (server, place) = serve("rping", IPV4, "");
+    let (server, place) = serve("rping", &IPV4, "");
     let mut client = start(&format!("@cm_ping -c {place} -v --timeout 600"));
     client.until("pings", |client| client.stdout().find("ping data"));
     drop(server);
@@ -76,7 +83,8 @@ fn a_client_notices_that_its_server_was_killed() {
 
 #[test]
 fn a_port_with_no_server_is_named() {
-    run(&format!("@cm_ping -c -a {IPV4} -p 9")).failed(&["nothing listens at 192.0.2.1:9"]);
+    let host = &*IPV4;
+    run(&format!("@cm_ping -c -a {host} -p 9")).failed(&[&format!("nothing listens at {host}:9")]);
 }
 
 #[test]

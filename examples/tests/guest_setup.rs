@@ -72,12 +72,25 @@ fn a_missing_or_forbidden_node_is_named_and_no_software_device_stands_in() {
 }
 
 #[test]
-fn a_driver_with_no_provider_is_named() {
+fn a_device_with_no_driver_of_ours_goes_through_libibverbs() {
     let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
     let disguise = "mount -t tmpfs none /sys/class/infiniband
                     mkdir -p /sys/class/infiniband/rxe0/device
                     ln -s ../irdma /sys/class/infiniband/rxe0/device/driver";
-    run_after(disguise, "", "devinfo", "").failed(&["irdma", "no provider"]);
+    run_after(disguise, "", "devinfo", "").succeeded(&["irdma, through libibverbs"]);
+    run("@devinfo -d VERBS:rxe0").succeeded(&["rxe, through libibverbs"]);
+    run("@devinfo -d verbs:absent").failed(&["no RDMA device named", "rxe0"]);
+}
+
+#[test]
+fn a_missing_libibverbs_or_driver_names_its_package_and_our_own_driver_needs_neither() {
+    let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
+    let no_library = "mount --bind /dev/null $(realpath /usr/lib/*/libibverbs.so.1)";
+    let no_driver = "mount -t tmpfs none /etc/libibverbs.d";
+    for (hide, says) in [(no_library, "libibverbs1"), (no_driver, "no driver for it")] {
+        run_after(hide, "", "devinfo", "-d verbs:rxe0").failed(&[says, "ibverbs-providers"]);
+    }
+    run_after(no_library, "", "devinfo", "-d rxe0").succeeded(&[]);
 }
 
 /// A second device, on a link that is down and has no address. Its name sorts first.

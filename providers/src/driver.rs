@@ -80,6 +80,12 @@ pub trait Driver: Send + Sync {
         None
     }
 
+    /// The CPU may copy a payload to a segment's address, so local requests cannot name memory by
+    /// an iova.
+    fn copies_to_segments(&self) -> bool {
+        false
+    }
+
     /// Ports count from 1.
     fn query_port(&self, port: u8) -> Result<abi::QueryPortRespEx, Errno>;
 
@@ -149,6 +155,11 @@ pub trait Driver: Send + Sync {
         queue_pair: &Object,
         mask: QpAttrMask,
     ) -> Result<abi::QueryQpResp, Errno>;
+
+    /// A queue pair's number after a move to Reset or Init, if those can change it.
+    fn renumbered(&self, _queue_pair: &Object) -> Option<u32> {
+        None
+    }
 }
 
 /// Where one completion queue's events arrive. It is readable while one is waiting.
@@ -284,6 +295,10 @@ pub struct Capabilities {
     pub inline: u32,
     /// The device refuses inline data that does not fit in one packet.
     pub inline_within_mtu: bool,
+    /// A SEND or a WRITE can carry an immediate. iWARP has none.
+    pub immediates: bool,
+    /// A fenced request sees what earlier READs have fetched.
+    pub fences: bool,
     /// The bits of a request's counter that its CQE carries.
     pub counter_mask: u16,
     /// False if the ring cannot post `Operation::Nothing`; every request is then signalled.

@@ -1,4 +1,4 @@
-//! Ring drivers for mlx4, mlx5, hns, EFA and rxe.
+//! Ring drivers for mlx4, mlx5, hns, EFA and rxe, and one that goes through libibverbs.
 //!
 //! This package is internal to `typed-rdma` and keeps no stable API; depend on that instead.
 //!
@@ -28,6 +28,9 @@ pub mod hns;
 pub mod efa;
 
 pub mod rxe;
+
+#[cfg(feature = "libibverbs")]
+pub mod ibverbs;
 
 pub use driver::{Driver, Error};
 pub use uverbs::Uverbs;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rdma_sys::abi::{self, ModifyQp, QpAttrMask, command};
 use rdma_sys::network::Network;
-use rdma_sys::{CopyOnFork, Errno, EventFile, Kernel, Keys, Object, Verbs};
+use rdma_sys::{CopyOnFork, Errno, EventFile, Kernel, Keys, Object, Owner, Verbs};
 
 use crate::driver::{
     Channel, CompletionSpec, Domain, NewCompletionQueue, NewQueuePair, NewSharedQueue,
@@ -143,11 +143,11 @@ impl Driver for Uverbs {
     }
 
     fn in_owner_process(&self) -> bool {
-        self.verbs().in_owner_process()
+        self.verbs().sentinel().in_owner_process()
     }
 
     fn wait_until_gone(&self) -> bool {
-        self.verbs().wait_until_gone()
+        self.verbs().sentinel().wait_until_gone()
     }
 
     fn create_domain(&self) -> Result<Domain, Error> {

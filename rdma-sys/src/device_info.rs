@@ -77,6 +77,11 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
+    pub fn is_iwarp(&self) -> bool {
+        const RNIC: u8 = 4;
+        self.node_type == RNIC
+    }
+
     pub fn new(name: impl Into<String>, driver: DriverKind, abi_version: u32) -> Self {
         const CHANNEL_ADAPTER: u8 = 1;
         Self {

@@ -15,8 +15,7 @@ pub struct EventFile(File);
 
 impl EventFile {
     pub fn new(descriptor: OwnedFd) -> Self {
-        // It cannot fail on an open descriptor.
-        let _ = fcntl_setfl(&descriptor, OFlags::NONBLOCK);
+        set_nonblocking(descriptor.as_fd());
         Self(descriptor.into())
     }
 
@@ -32,6 +31,11 @@ impl EventFile {
             Err(errno) => Err(errno),
         }
     }
+}
+
+pub fn set_nonblocking(file: BorrowedFd<'_>) {
+    // It cannot fail on an open descriptor.
+    let _ = fcntl_setfl(file, OFlags::NONBLOCK);
 }
 
 impl AsFd for EventFile {

@@ -39,6 +39,9 @@ pub trait Network: Send + Sync {
     fn preferred_source(&self, to: IpAddr) -> Result<Option<IpAddr>, Errno>;
 }
 
+/// A GID that is on no interface belongs to no namespace, and no route restricts it.
+const NO_INTERFACE: u32 = 0;
+
 /// The calling thread's network namespace.
 pub struct Host;
 
@@ -49,6 +52,13 @@ impl Network for Host {
         let tables = Tables::open()?;
         let addresses = tables.addresses()?;
         let assignment = |entry: &GidEntry| {
+            if entry.netdev_ifindex == NO_INTERFACE {
+                return Ok(Some(Assignment {
+                    prefix: 0,
+                    link_mtu: u32::MAX,
+                    answers: true,
+                }));
+            }
             let ip = Ipv6Addr::from(entry.gid).to_canonical();
             let assigned = (addresses.iter())
                 .find(|address| (address.ip, address.interface) == (ip, entry.netdev_ifindex));
@@ -72,7 +82,10 @@ impl Network for Host {
     }
 
     fn distance(&self, from: IpAddr, interface: u32, to: IpAddr) -> Result<Distance, Errno> {
-        if from == to || matches!(to, IpAddr::V6(to) if to.is_unicast_link_local()) {
+        if interface == NO_INTERFACE
+            || from == to
+            || matches!(to, IpAddr::V6(to) if to.is_unicast_link_local())
+        {
             return Ok(Distance::OnLink);
         }
         let tables = Tables::open()?;

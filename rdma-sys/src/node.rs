@@ -8,13 +8,11 @@ use std::path::PathBuf;
 
 use crate::abi::{Attribute, IoctlHeader, RDMA_VERBS_IOCTL};
 use crate::request::MAX_ATTRIBUTES;
-use crate::{DeviceInfo, DriverKind, Errno, Kernel, Mapping, Pages, sysfs};
+use crate::{DeviceInfo, Errno, Kernel, Mapping, Pages, sysfs};
 
 /// Why a listed device cannot be opened.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OpenError {
-    #[error("its driver, {driver}, has no provider (there are mlx4, mlx5, hns and rxe)")]
-    NoProvider { driver: String },
     #[error(
         "its device node {} is missing (in a container, pass it in with --device)",
         node.display()
@@ -44,11 +42,6 @@ pub struct DeviceNode {
 
 impl DeviceNode {
     pub fn open(info: &DeviceInfo) -> Result<Self, OpenError> {
-        if let DriverKind::Other(driver) = &info.driver {
-            return Err(OpenError::NoProvider {
-                driver: driver.clone(),
-            });
-        }
         let node = info.node.clone().unwrap_or_default();
         let opened = File::options().read(true).write(true).open(&node);
         match opened

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::{fmt, mem};
 
-use crate::{Errno, Verbs};
+use crate::{Errno, Sentinel};
 
 /// What an [`Object`] is, which says how to destroy it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +23,19 @@ pub enum ObjectKind {
     },
 }
 
+/// What destroys an [`Object`]: our own context, or the record of one of libibverbs' objects.
+pub trait Owner: Any + Send + Sync {
+    /// `Ok` means that the device can no longer use the object.
+    fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<(), Errno>;
+
+    fn sentinel(&self) -> &Sentinel;
+}
+
 type Kept = Vec<Arc<dyn Any + Send + Sync>>;
 
 /// A handle in a context. Dropping it destroys the object; if that fails, what it keeps is leaked.
 pub struct Object {
-    verbs: Arc<Verbs>,
+    owner: Arc<dyn Owner>,
     kind: ObjectKind,
     handle: u32,
     /// `None` once the object is destroyed.
@@ -35,9 +43,9 @@ pub struct Object {
 }
 
 impl Object {
-    pub(crate) fn new(verbs: &Arc<Verbs>, kind: ObjectKind, handle: u32) -> Self {
+    pub fn new(owner: &Arc<impl Owner>, kind: ObjectKind, handle: u32) -> Self {
         Self {
-            verbs: verbs.clone(),
+            owner: owner.clone(),
             kind,
             handle,
             kept: RwLock::new(Some(Vec::new())),
@@ -53,8 +61,10 @@ impl Object {
         self.kind
     }
 
-    pub fn verbs(&self) -> &Arc<Verbs> {
-        &self.verbs
+    /// `EINVAL` if it is of another type, as for another driver's object.
+    pub fn owner<T: Owner>(&self) -> Result<Arc<T>, Errno> {
+        let owner: Arc<dyn Any + Send + Sync> = self.owner.clone();
+        owner.downcast().map_err(|_| Errno::EINVAL)
     }
 
     /// Holds a parent, or memory that the device uses, until the object is destroyed.
@@ -71,13 +81,13 @@ impl Object {
     /// A forked child shares the parent's objects, so there this is `EPERM`.
     pub fn destroy(&self) -> Result<(), Errno> {
         // Before the lock, which a thread of the parent may have held at the fork.
-        if !self.verbs.in_owner_process() {
+        if !self.owner.sentinel().in_owner_process() {
             return Err(Errno::EPERM);
         }
         let mut kept = self.kept.write().unwrap_or_else(PoisonError::into_inner);
         if kept.is_some() {
-            match self.verbs.destroy(self.kind, self.handle) {
-                Err(Errno::EIO) if self.verbs.wait_until_gone() => {}
+            match self.owner.destroy(self.kind, self.handle) {
+                Err(Errno::EIO) if self.owner.sentinel().wait_until_gone() => {}
                 result => result?,
             }
         }
@@ -100,7 +110,7 @@ impl Object {
 
     /// Runs a command on the object. Once it is destroyed this is `EINVAL`, since the handle may
     /// by then name another.
-    pub(crate) fn with_handle<T>(
+    pub fn with_handle<T>(
         &self,
         command: impl FnOnce(u32) -> Result<T, Errno>,
     ) -> Result<T, Errno> {
@@ -118,7 +128,7 @@ impl Drop for Object {
         if let Err(_errno) = self.destroy() {
             // A forked child leaks nothing of its own, and must take no subscriber's lock.
             #[cfg(feature = "tracing")]
-            if self.verbs.in_owner_process() {
+            if self.owner.sentinel().in_owner_process() {
                 tracing::error!(kind = ?self.kind, cause = %_errno, "leaked an object that the kernel would not destroy");
             }
             mem::forget(

@@ -1,8 +1,9 @@
-//! Safe, fast RDMA, with no libibverbs and no card needed.
+//! Safe, fast RDMA, with no C library to build against and no card needed.
 //!
 //! A queue pair's transport, state and MTU are in its type, and a posted buffer belongs to its
 //! queue until its completion gives it back. The drivers for mlx4, mlx5, hns, EFA and Soft-RoCE are
-//! built in, and so is a [software NIC](sim) that needs neither a card nor root.
+//! built in, and so is a [software NIC](sim) that needs neither a card nor root. Other cards
+//! work through the system's libibverbs: see [`Device::open`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -56,6 +57,7 @@
 //!
 //! | Feature | Default | Gives |
 //! |---|---|---|
+//! | `libibverbs` | on | every other card, through the system's libibverbs, which is loaded when one is opened |
 //! | `sim` | on | the software NIC: `sim:` devices, and the module of that name |
 //! | `tokio` | off | async connections |
 //! | `test-util` | off | `Fabric::block_on`, which runs an async test on a simulated clock |

@@ -19,7 +19,14 @@ const EXAMPLES: &str = "typed-rdma-examples";
 
 pub fn run() -> Result<()> {
     let sh = paths::shell()?;
-    for features in ["", "sim", "serde", "tokio", "sim,serde,tokio"] {
+    for features in [
+        "",
+        "libibverbs",
+        "sim",
+        "serde",
+        "tokio",
+        "libibverbs,sim,serde,tokio",
+    ] {
         cmd!(
             sh,
             "{CARGO} clippy --quiet --package typed-rdma --no-default-features --features {features} -- --deny warnings"

@@ -53,7 +53,10 @@ impl AddressBook {
         if let Some((handle, _)) = handles.get(&gid) {
             return Ok(*handle);
         }
-        let (verbs, mut response) = (self.domain.verbs(), CreateAhResp::default());
+        let (verbs, mut response) = (
+            self.domain.owner::<rdma_sys::Verbs>()?,
+            CreateAhResp::default(),
+        );
         let created = verbs.create_ah(&self.domain, &route.attributes(), response.as_mut_bytes());
         let object = created.map_err(|errno| match errno {
             Errno::ENOMEM => Error::Unsupported(format!(

@@ -139,6 +139,8 @@ pub fn create(driver: &Efa, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, Er
         capabilities: Capabilities {
             inline,
             inline_within_mtu: false,
+            immediates: true,
+            fences: true,
             counter_mask: u16::MAX,
             can_post_nothing: false,
             scatter: Scatter::Off,

@@ -197,6 +197,8 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
         capabilities: Capabilities {
             inline,
             inline_within_mtu: true,
+            immediates: true,
+            fences: true,
             counter_mask: (send.entries - 1) as u16,
             can_post_nothing: is_rc,
             scatter: if scatters {

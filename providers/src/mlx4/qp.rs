@@ -61,6 +61,8 @@ pub fn create(driver: &Mlx4, spec: &QueuePairSpec<'_>) -> Result<NewQueuePair, E
         capabilities: Capabilities {
             inline: geometry::inline_limit(spec.transport, send.stride),
             inline_within_mtu: false,
+            immediates: true,
+            fences: true,
             counter_mask: u16::MAX,
             can_post_nothing: true,
             scatter: Scatter::Off,

@@ -100,6 +100,8 @@ pub(super) fn create(context: &Context, spec: &QueuePairSpec<'_>) -> Result<NewQ
         capabilities: Capabilities {
             inline: send.inline as u32,
             inline_within_mtu: false,
+            immediates: true,
+            fences: true,
             counter_mask: u16::MAX,
             can_post_nothing: true,
             // The kernel turns scatter on only for these.

@@ -133,6 +133,8 @@ impl Family for Rxe {
             capabilities: Capabilities {
                 inline,
                 inline_within_mtu: false,
+                immediates: true,
+                fences: true,
                 counter_mask: u16::MAX,
                 can_post_nothing: spec.transport != Transport::Ud,
                 scatter: Scatter::Off,

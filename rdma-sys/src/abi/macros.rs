@@ -11,7 +11,7 @@ macro_rules! layouts {
         }
     )*) => {
         $(
-            #[doc = concat!("The kernel's `", $c_name, "`.\n")]
+            #[doc = concat!("C's `", $c_name, "`.\n")]
             $(#[$doc])*
             #[repr(C)]
             #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,6 +18,8 @@ mod values;
 pub mod cm;
 pub mod efa;
 pub mod hns;
+#[cfg(feature = "libibverbs")]
+pub mod ibverbs;
 pub mod mlx4;
 pub mod mlx5;
 pub mod rxe;

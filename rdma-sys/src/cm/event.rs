@@ -62,8 +62,8 @@ pub enum Event {
         reason: i32,
         data: Vec<u8>,
     },
-    /// The client has confirmed.
-    Established,
+    /// The client has confirmed. On iWARP a client gets this for a response.
+    Established(Greeting),
     Disconnected,
     DeviceRemoved,
     /// A bond has changed its active link.
@@ -97,7 +97,7 @@ impl From<EventResp> for Event {
                 reason: event.status,
                 data,
             },
-            code::ESTABLISHED => Self::Established,
+            code::ESTABLISHED => Self::Established(greeting(data)),
             code::DISCONNECTED => Self::Disconnected,
             code::DEVICE_REMOVAL => Self::DeviceRemoved,
             code::ADDR_CHANGE => Self::AddressChanged,

@@ -11,20 +11,15 @@ mod queues;
 mod transport;
 
 use std::fmt;
-use std::os::fd::AsFd;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 pub use self::memory::Keys;
 use self::transport::Transport;
 use crate::abi::{self, command};
 use crate::neighbour::{self, NextHop};
 use crate::{
-    DeviceInfo, Errno, EventFile, Kernel, Mapping, Object, ObjectKind, Request, wait_readable,
+    DeviceInfo, Errno, EventFile, Kernel, Mapping, Object, ObjectKind, Owner, Request, Sentinel,
 };
-
-/// How long a removal may take, from the first refused command to the last destroyed object.
-const REMOVAL_TIME: Duration = Duration::from_secs(2);
 
 /// A context on an open device.
 pub struct Verbs {
@@ -32,10 +27,7 @@ pub struct Verbs {
     info: DeviceInfo,
     events: EventFile,
     completion_vectors: u32,
-    /// A completion channel that no queue uses: see [`wait_until_gone`](Self::wait_until_gone).
-    sentinel: EventFile,
-    removal_deadline: OnceLock<Instant>,
-    owner_process: u32,
+    sentinel: Sentinel,
 }
 
 impl Verbs {
@@ -63,13 +55,11 @@ impl Verbs {
         // SAFETY: the command has just opened the descriptor for us.
         let events = unsafe { transport.kernel.event_file(context.async_fd.cast_signed()) };
         Ok(Arc::new(Self {
-            sentinel: transport.create_comp_channel()?,
+            sentinel: Sentinel::new(transport.create_comp_channel()?),
             transport,
             info,
             events,
             completion_vectors: context.num_comp_vectors,
-            removal_deadline: OnceLock::new(),
-            owner_process: std::process::id(),
         }))
     }
 
@@ -108,31 +98,6 @@ impl Verbs {
         self.events.read()
     }
 
-    /// False in a forked child, whose commands would act on the parent's objects.
-    pub fn in_owner_process(&self) -> bool {
-        std::process::id() == self.owner_process
-    }
-
-    /// After a command gave `EIO`: waits until the device has let go of every object, and says
-    /// whether it has. All calls together wait for at most two seconds.
-    ///
-    /// A removal fails commands first and destroys objects afterwards, newest first. The event file
-    /// cannot tell when that is over: Linux never closes it, and drivers also send `DEVICE_FATAL`
-    /// for a device that is still there. A completion channel does close when its turn comes, and
-    /// the sentinel is older than every object and never has an event to hide that.
-    pub fn wait_until_gone(&self) -> bool {
-        let deadline = self
-            .removal_deadline
-            .get_or_init(|| Instant::now() + REMOVAL_TIME);
-        let left = deadline.saturating_duration_since(Instant::now());
-        wait_readable(self.sentinel.as_fd(), Some(left)) == Ok(true)
-    }
-
-    /// Whether the device has been removed and has let go of every object. It does not wait.
-    pub fn is_gone(&self) -> bool {
-        wait_readable(self.sentinel.as_fd(), Some(Duration::ZERO)) == Ok(true)
-    }
-
     /// Runs any method.
     ///
     /// # Safety
@@ -157,8 +122,14 @@ impl Verbs {
         let handle = unsafe { self.transport.send(request.handle(handle_attribute, 0)) }?;
         Ok(Object::new(self, kind, handle as u32))
     }
+}
 
-    pub(crate) fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<(), Errno> {
+impl Owner for Verbs {
+    fn sentinel(&self) -> &Sentinel {
+        &self.sentinel
+    }
+
+    fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<(), Errno> {
         let transport = &self.transport;
         match kind {
             ObjectKind::ProtectionDomain => {

@@ -138,6 +138,8 @@ impl Queues {
             srd: (context.driver.srd())
                 .filter(|_| shape.transport == Transport::Srd)
                 .map(|srd| [srd.max_write, srd.max_read]),
+            has_immediates: capabilities.immediates,
+            has_fences: capabilities.fences,
             has_atomics: context.attributes.has_atomics && shape.transport == Transport::Rc,
             scatters: scatters[0],
             segments: segments[0] as u8,

@@ -58,7 +58,7 @@ impl<T: ?Sized> Registry<T> {
 
 impl Context {
     pub(super) fn new(driver: Box<dyn Driver>, info: DeviceInfo) -> Result<Self> {
-        let operation = super::OPEN;
+        let operation = super::open::OPEN;
         let queried = driver
             .query_device()
             .map_err(|errno| Error::kernel(operation, errno))?;

@@ -6,6 +6,7 @@ mod context;
 mod counters;
 mod events;
 mod observer;
+mod open;
 mod port;
 mod selection;
 mod topology;
@@ -13,7 +14,7 @@ mod topology;
 use std::fmt;
 use std::sync::Arc;
 
-use rdma_sys::{DeviceNode, Kernel};
+use rdma_sys::DriverKind;
 
 pub use attributes::DeviceAttributes;
 pub(crate) use context::Context;
@@ -24,8 +25,6 @@ pub use port::{LinkLayer, Port, PortAttributes, PortState};
 pub use topology::{PciAddress, PciDistance};
 
 use crate::types::error::{Error, Result};
-
-const OPEN: &str = "open the device";
 
 /// An open RDMA device. Clones share it, and it stays open while anything made on it lives.
 ///
@@ -47,12 +46,14 @@ pub struct Device(Arc<Context>);
 pub struct DeviceInfo {
     listed: rdma_sys::DeviceInfo,
     driver: String,
+    uses_libibverbs: bool,
 }
 
 impl DeviceInfo {
     fn new(listed: rdma_sys::DeviceInfo) -> Self {
         Self {
             driver: listed.driver.to_string(),
+            uses_libibverbs: matches!(listed.driver, DriverKind::Other(_)) || listed.is_iwarp(),
             listed,
         }
     }
@@ -63,9 +64,20 @@ impl DeviceInfo {
         &self.listed.name
     }
 
-    /// Its family: `mlx4`, `mlx5`, `hns`, `rxe`, or the name of a driver that has no provider.
+    /// Its family: `mlx4`, `mlx5`, `hns`, `rxe`, or the name of another kernel driver.
     pub fn driver(&self) -> &str {
         &self.driver
+    }
+
+    /// Whether it is driven through the system's libibverbs, and not by this library's own driver.
+    /// For a [listed](Device::list) device, whether it has no driver of this library's.
+    pub fn uses_libibverbs(&self) -> bool {
+        self.uses_libibverbs
+    }
+
+    /// Whether it speaks iWARP, and so connects only through [`cm`](crate::cm).
+    pub fn is_iwarp(&self) -> bool {
+        self.listed.is_iwarp()
     }
 
     /// The number that its maker gave it.
@@ -99,72 +111,19 @@ impl Device {
     /// `/sys` cannot be read, or the process has no descriptor to read it with.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<DeviceInfo>> {
-        let listed =
-            rdma_sys::devices().map_err(|errno| Error::system("list RDMA devices", errno))?;
-        Ok(listed.into_iter().map(DeviceInfo::new).collect())
+        Ok(open::listed()?.into_iter().map(DeviceInfo::new).collect())
     }
 
-    /// Opens a [listed](Self::list) device, or a [software](crate::sim) one such as `sim:mlx5`.
-    /// Letter case and surrounding spaces do not matter. A device with one port may be named with
-    /// it, as in `mlx5_0:1`; [`Port::open`] takes that form for any device.
-    ///
-    /// # Errors
-    /// There is no such device, its node is missing or forbidden, or its driver has no provider.
-    #[doc(alias = "ibv_open_device")]
-    pub fn open(name: &str) -> Result<Self> {
-        if let Some((device, _)) = port::split_name(name) {
-            let ports = "it has several ports, and a `Device` is all of them (name the port to `Port::open`)";
-            return match port::split_name(device) {
-                Some(_) => Err(Error::unavailable(name, "it names two ports")),
-                None => match Port::open(name)?.device {
-                    device if device.attributes().ports() == 1 => Ok(device),
-                    _ => Err(Error::unavailable(name, ports)),
-                },
-            };
+    /// Refuses any way to connect but rdma_cm, where that alone can move a queue pair.
+    pub(crate) fn check_not_iwarp(&self, operation: &'static str) -> Result<()> {
+        if !self.info().is_iwarp() {
+            return Ok(());
         }
-        if after_prefix(name, "sim").is_some() {
-            return Self::open_software(name);
-        }
-        let (name, devices) = (name.trim(), Self::list()?);
-        let exact = devices.iter().find(|device| device.name() == name);
-        let Some(found) = exact.or_else(|| {
-            devices
-                .iter()
-                .find(|device| device.name().eq_ignore_ascii_case(name))
-        }) else {
-            let available = devices
-                .into_iter()
-                .map(|device| device.listed.name)
-                .collect();
-            return Err(Error::UnknownDevice {
-                name: name.to_owned(),
-                available,
-            });
-        };
-        let node =
-            DeviceNode::open(&found.listed).map_err(|error| Error::unavailable(name, error))?;
-        Self::on(Arc::new(node), found.listed.clone())
-    }
-
-    #[cfg(feature = "sim")]
-    fn open_software(name: &str) -> Result<Self> {
-        let (kernel, info) =
-            rdma_sim::open(name).map_err(|error| Error::unavailable(name, error))?;
-        Self::on(kernel, info)
-    }
-
-    #[cfg(not(feature = "sim"))]
-    fn open_software(name: &str) -> Result<Self> {
-        let reason =
-            "this program was built without the software NIC (turn on typed-rdma's `sim` feature)";
-        Err(Error::unavailable(name, reason))
-    }
-
-    pub(crate) fn on(kernel: Arc<dyn Kernel>, info: rdma_sys::DeviceInfo) -> Result<Self> {
-        let driver = rdma_providers::dispatch::open(kernel, info.clone())
-            .and_then(|driver| driver.check_kernel().map(|()| driver))
-            .map_err(|error| Error::provider(OPEN, error, None))?;
-        Context::new(Box::new(driver), DeviceInfo::new(info)).map(|context| Self(Arc::new(context)))
+        let reason = format!(
+            "{} is an iWARP device, which only the kernel's connection manager can connect (use `rdma::cm`)",
+            self.name()
+        );
+        Err(Error::Unsupported { operation, reason })
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {
@@ -193,12 +152,6 @@ impl Device {
     pub fn locked_memory_limit(&self) -> Option<u64> {
         self.0.locked_memory_limit()
     }
-}
-
-/// What follows `prefix` and a colon in a device's name.
-fn after_prefix<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
-    let (first, rest) = name.split_once(':').unwrap_or((name, ""));
-    first.trim().eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 impl fmt::Debug for Device {

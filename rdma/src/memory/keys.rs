@@ -89,6 +89,12 @@ impl Registration {
                 reason: "this device's kernel driver ignores an `iova` (leave it out)".to_owned(),
             });
         }
+        if self.chosen.is_some() && domain.context().driver.copies_to_segments() {
+            return Err(Error::Unsupported {
+                operation: REGISTER,
+                reason: "this device's libibverbs driver cannot receive into memory that has an `iova` (leave it out, or open the device without `verbs:`)".to_owned(),
+            });
+        }
         Ok(())
     }
 }

@@ -110,6 +110,7 @@ tests!(
         let info = a.device.info();
         let name = match info.is_software() {
             true => format!("sim:{},memlock=unlimited", info.driver()),
+            false if info.uses_libibverbs() => format!("verbs:{}", info.name()),
             false => info.name().to_owned(),
         };
         let child = Command::new(std::env::current_exe().unwrap())

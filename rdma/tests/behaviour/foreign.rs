@@ -78,7 +78,10 @@ struct Guarded {
 }
 
 impl Guarded {
-    fn new(a: Host, b: Host) -> Self {
+    fn new(a: Host, b: Host) -> Result<Self, String> {
+        if std::env::var_os("VERBS_PRELOAD_DEVICES").is_some() {
+            return Err("a software NIC behind libibverbs cannot be paused".to_owned());
+        }
         let info = a.device.info().clone();
         let fabric = info.is_software().then(|| sim::Fabric::new(1));
         let [a, b] = fabric.as_ref().map_or([a, b], |fabric| {
@@ -88,14 +91,14 @@ impl Guarded {
         let (file, pages) = shared_memory(&[0; 4 * HALF]);
         let memory = register(&b.pd.memory(), &pages, ReadWriteAtomic).unwrap();
         protect(&pages, libc::PROT_NONE);
-        Self {
+        Ok(Self {
             a,
             b,
             file,
             pages,
             memory,
             fabric,
-        }
+        })
     }
 
     fn run(&self) {
@@ -181,7 +184,7 @@ tests!(
     }
 
     fn the_cpu_never_touches_foreign_memory(a: Host, b: Host) {
-        let mut guarded = Guarded::new(a, b);
+        let mut guarded = Guarded::new(a, b)?;
         for length in [8, 32, 64, 3 * HALF] {
             let all_allowed = guarded.exchange(InlineScatter::Off, length);
             // Its kernel driver has no switch for one queue pair.
@@ -193,7 +196,7 @@ tests!(
 
     fn the_cpu_never_touches_foreign_datagrams(a: Host, b: Host) {
         crate::needs::<Ud>(&a)?;
-        let mut guarded = Guarded::new(a, b);
+        let mut guarded = Guarded::new(a, b)?;
         let host = &guarded.b;
         let mut qp = host.datagrams(host.builder::<Ud>(2).create().unwrap());
         let attached = qp.attach(&guarded.memory).unwrap();
@@ -214,7 +217,7 @@ tests!(
     }
 
     fn the_cpu_never_touches_foreign_shared_receives(a: Host, b: Host) {
-        let mut guarded = Guarded::new(a, b);
+        let mut guarded = Guarded::new(a, b)?;
         let (host, caps) = (&guarded.b, RecvCaps::default());
         let pair_on = |srq: &SharedReceiveQueue<Rc>| {
             let builder = host

@@ -1,5 +1,6 @@
 //! What the SDK promises, checked alike on every software device, or on the one device that
-//! `RDMA_TEST_DEVICE` names. That device's port 1 must be up; its queue pairs talk to each other.
+//! `RDMA_TEST_DEVICE` names. That device's port 1 must be up; its queue pairs talk to each other,
+//! or to those of the device that `RDMA_TEST_PEER` names.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -32,6 +33,8 @@ mod connecting;
 mod datagrams;
 mod failures;
 mod foreign;
+mod iwarp;
+mod limited_driver;
 mod limits;
 mod memory;
 mod messages;
@@ -50,6 +53,8 @@ const SUITE: &[&[Test]] = &[
     datagrams::TESTS,
     failures::TESTS,
     foreign::TESTS,
+    iwarp::TESTS,
+    limited_driver::TESTS,
     limits::TESTS,
     memory::TESTS,
     messages::TESTS,
@@ -95,10 +100,14 @@ fn tests_for(name: &str) -> Vec<Test> {
     shared.chain(srd::TESTS.iter().copied()).collect()
 }
 
-/// Only hns may lack a transport, and it must say so by name.
+/// Only hns and iWARP may lack a transport, and they must say so by name.
 fn needs<T: Transport>(host: &Host) -> Verdict {
     match host.builder::<T>(1).create() {
-        Err(error @ Error::Unsupported { .. }) if is(host, "hns") => Err(error.to_string()),
+        Err(error @ Error::Unsupported { .. })
+            if is(host, "hns") || host.device.info().is_iwarp() =>
+        {
+            Err(error.to_string())
+        }
         created => created.map(drop).map_err(|error| panic!("{error}")),
     }
 }
@@ -107,16 +116,42 @@ fn is(host: &Host, driver: &str) -> bool {
     host.device.info().driver() == driver
 }
 
+/// Passes over a test of what libibverbs' hns driver is refused.
+fn unless_libhns<T>(hosts: [&Host; 2], attempt: impl Fn(&Host) -> Result<T, Error>) -> Verdict {
+    let through_libhns = |host: &&Host| is(host, "hns") && host.device.info().uses_libibverbs();
+    let Some(host) = hosts.into_iter().find(through_libhns) else {
+        return Ok(());
+    };
+    let error = attempt(host).err().expect("it is refused");
+    common::assert_says(&error, &["libibverbs", "without `verbs:`"]);
+    Err(error.to_string())
+}
+
+fn needs_iova(hosts: [&Host; 2]) -> Verdict {
+    if is(hosts[0], "siw") {
+        return Err(hosts[0]
+            .pd
+            .memory()
+            .iova(0)
+            .buffer(8)
+            .unwrap_err()
+            .to_string());
+    }
+    unless_libhns(hosts, |host| host.pd.memory().iova(0).buffer(8))
+}
+
 fn hosts(name: &str, is_private: bool) -> [Host; 2] {
     let fabric = sim::Fabric::new(1);
-    let open = || {
+    let peer = std::env::var("RDMA_TEST_PEER").ok().filter(|_| !is_private);
+    let open = |name| {
         if is_private {
             fabric.add(name)?.open()
         } else {
             Device::open(name)
         }
     };
-    [open(), open()].map(|device| Host::new(device.unwrap_or_else(|error| panic!("{error}"))))
+    [open(name), open(peer.as_deref().unwrap_or(name))]
+        .map(|device| Host::new(device.unwrap_or_else(|error| panic!("{error}"))))
 }
 
 fn main() {
@@ -131,19 +166,19 @@ fn main() {
         },
         |name| vec![name],
     );
-    let trials =
-        names.iter().flat_map(|device| {
-            tests_for(device).into_iter().map(|(path, test)| {
-                let device = device.clone();
-                Trial::ignorable_test(
-                    format!("{} on {device}", path.trim_start_matches("behaviour::")),
-                    move || {
-                        let [a, b] = hosts(&device, is_private);
-                        Ok(test(a, b)
-                            .map_or_else(Completion::ignored_with, |()| Completion::Completed))
-                    },
-                )
-            })
-        });
+    let trials = names.iter().flat_map(|device| {
+        tests_for(device).into_iter().map(|(path, test)| {
+            let device = device.clone();
+            Trial::ignorable_test(
+                format!("{} on {device}", path.trim_start_matches("behaviour::")),
+                move || {
+                    let [a, b] = hosts(&device, is_private);
+                    Ok(iwarp::applies(path, &a)
+                        .and_then(|()| test(a, b))
+                        .map_or_else(Completion::ignored_with, |()| Completion::Completed))
+                },
+            )
+        })
+    });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
 }

@@ -91,6 +91,7 @@ tests!(
     }
 
     fn an_iova_replaces_the_real_address(mut a: Host, b: Host) {
+        crate::needs_iova([&a, &b])?;
         let (mut reader, _owner) = connect::<Rc>(&a, &b, 2);
         let file =
             b.pd.memory()

@@ -112,6 +112,15 @@ tests!(
 
     fn datagrams_arrive_in_shared_receives(a: Host, mut b: Host) {
         needs::<Ud>(&a)?;
+        crate::unless_libhns([&a, &b], |host| {
+            let builder = host
+                .pd
+                .queue_pair::<Ud>()
+                .send(&host.cq, SendCaps::default());
+            builder
+                .shared_recv(&host.cq, &shared::<Ud>(host, 4))
+                .create()
+        })?;
         let mut srq = shared::<Ud>(&b, 4);
         let server = b.datagrams(
             b.pd.queue_pair()

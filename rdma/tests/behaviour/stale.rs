@@ -84,6 +84,7 @@ tests!(
     }
 
     fn a_chosen_address_serves_only_until_a_lease_of_it_ends(mut a: Host, b: Host) {
+        crate::needs_iova([&a, &b])?;
         let lease = |base| {
             let buffer = b.pd.memory().iova(base).buffer(1 << 16).unwrap();
             buffer.expose(ReadWrite).unwrap()

@@ -147,7 +147,8 @@ tests!(
             ]);
             random.shuffle(&mut all);
             drop(all);
-            assert_eq!(pool.available(), 3);
+            // A queue pair that has a shared receive queue may finish on a thread.
+            eventually(|| pool.available() == 3);
         }
     }
 

@@ -1,10 +1,12 @@
 //! Two connected ends, and the waiting that tests share.
 #![allow(dead_code, reason = "each test target uses its own part")]
 
+use std::any::Any;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use rdma::state::{Init, OwnRq, Receives, Reset, Rts};
-use rdma::transport::{Connected, Srd, Transport, Ud};
+use rdma::transport::{Connected, Rc, Srd, Transport, Ud};
 use rdma::*;
 
 /// Long enough for an emulated machine under load.
@@ -28,14 +30,14 @@ impl Host {
         }
     }
 
-    /// `wanted`, except on EFA and hns's HIP08, which take only the inline data that fits in a WQE.
+    /// `wanted`, except on siw, EFA and hns's HIP08, which take only the inline data that fits in a WQE.
     pub fn inline_up_to(&self, wanted: usize) -> usize {
         let is_hip08 = self.device.info().driver() == "hns"
             && self.device.attributes().hardware_version() == 0x100;
-        if is_hip08 || self.device.attributes().has_srd() {
-            wanted.min(32)
-        } else {
-            wanted
+        match self.device.info().driver() {
+            "siw" => wanted.min(80),
+            _ if is_hip08 || self.device.attributes().has_srd() => wanted.min(32),
+            _ => wanted,
         }
     }
 
@@ -153,6 +155,9 @@ pub fn join<T: Connected, A: Receives, B: Receives>(
     a: QueuePair<T, Init, A>,
     b: QueuePair<T, Init, B>,
 ) -> (QueuePair<T, Rts, A>, QueuePair<T, Rts, B>) {
+    if a.protection_domain().device().info().is_iwarp() {
+        return join_by_cm(a, b);
+    }
     let to_a = b.decode_peer(&a.endpoint().to_bytes()).unwrap();
     let to_b = a.decode_peer(&b.endpoint().to_bytes()).unwrap();
     let (a, b) = (
@@ -160,6 +165,33 @@ pub fn join<T: Connected, A: Receives, B: Receives>(
         b.ready_to_receive(&to_a).unwrap(),
     );
     (a.ready_to_send().unwrap(), b.ready_to_send().unwrap())
+}
+
+/// iWARP connects in no other way. `a` is the client, which must be the first to send.
+fn join_by_cm<T: Connected, A: Receives, B: Receives>(
+    a: QueuePair<T, Init, A>,
+    b: QueuePair<T, Init, B>,
+) -> (QueuePair<T, Rts, A>, QueuePair<T, Rts, B>) {
+    /// Only RC gets this far, which the types cannot show.
+    fn cast<From: 'static, To: 'static>(value: From) -> To {
+        *(Box::new(value) as Box<dyn Any>).downcast().unwrap()
+    }
+    let (a, b): (QueuePair<Rc, Init, A>, QueuePair<Rc, Init, B>) = (cast(a), cast(b));
+    let mut listener = cm::Listener::bind((iwarp_address(), 0)).unwrap();
+    let address = listener.local_addr();
+    std::thread::scope(|scope| {
+        let server = scope.spawn(move || listener.accept().unwrap().establish(b, &[]).unwrap().0);
+        let client = cm::connect(address).unwrap().establish(a, &[]).unwrap().0;
+        cast((client, server.join().unwrap()))
+    })
+}
+
+pub fn iwarp_address() -> IpAddr {
+    let address = std::env::var("RDMA_TEST_IPV4");
+    address
+        .expect("RDMA_TEST_IPV4 is the iWARP device's address")
+        .parse()
+        .unwrap()
 }
 
 pub fn connect<T: Connected>(

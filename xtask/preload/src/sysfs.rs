@@ -1,10 +1,11 @@
 //! The part of `/sys` in which libibverbs finds devices.
 
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io, process};
 
-use rdma_sys::{DeviceInfo, Kernel};
+use rdma_sys::{DeviceInfo, DriverKind, Kernel};
 
 const UVERBS_ABI_VERSION: u32 = 6;
 /// The device number of `/dev/null`, which stands in for every node.
@@ -39,6 +40,12 @@ pub fn write(root: &Path, devices: &[(Arc<dyn Kernel>, DeviceInfo)]) -> io::Resu
             let alias = format!("pci:v{:08X}d{:08X}sv", pci.vendor, pci.device);
             put(device("device/modalias"), alias)?;
         }
+        let driver = match &info.driver {
+            DriverKind::Hns => "hns3".to_owned(),
+            DriverKind::Mlx4 | DriverKind::Mlx5 => format!("{}_core", info.driver),
+            other => other.to_string(),
+        };
+        symlink(driver, draft.join("class").join(device("device/driver")))?;
         if let Some(board) = &info.board_id {
             put(device("board_id"), board.clone())?;
         }

@@ -5,6 +5,7 @@
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
+use std::collections::HashMap;
 use syn::{
     Attribute, Expr, Ident, Item, LitInt, LitStr, Result, Token, Type, braced,
     parse::{ParseStream, Parser},
@@ -24,6 +25,7 @@ pub enum Kind {
     Struct,
     Field,
     Constant,
+    Function,
 }
 
 /// Something that the Rust source says about C.
@@ -35,8 +37,16 @@ pub struct Claim {
     pub condition: String,
 }
 
+impl Claim {
+    pub fn report(&self) {
+        println!("  WRONG: {}: C refuses {}", self.subject, self.condition);
+    }
+}
+
 #[derive(Default)]
 pub struct Claims {
+    /// Each struct's type in C, by its name in Rust.
+    pub c_types: HashMap<String, String>,
     pub list: Vec<Claim>,
     /// Items that have no C name to be compared with.
     pub unnamed: Vec<String>,
@@ -77,6 +87,10 @@ impl Claims {
         Ok(())
     }
 
+    pub fn count(&self, kind: Kind) -> usize {
+        self.list.iter().filter(|claim| claim.kind == kind).count()
+    }
+
     fn other(&mut self, module: &str, item: TokenStream) {
         self.unnamed.push(format!("{module}: {item}"));
     }
@@ -91,8 +105,11 @@ impl Claims {
     }
 
     /// `Name = "c_name", SIZE bytes { OFFSET => field: Type, .. }`
+    ///
+    /// C has no field whose name starts with `_`. Its struct may be shorter than one that ends in
+    /// `_rest`, and longer than one that ends in `_private`.
     fn layout(&mut self, input: ParseStream) -> Result<()> {
-        input.parse::<Ident>()?;
+        let rust_name = input.parse::<Ident>()?.to_string();
         input.parse::<Token![=]>()?;
         let name = input.parse::<LitStr>()?.value();
         input.parse::<Token![,]>()?;
@@ -109,6 +126,9 @@ impl Claims {
         // The structs have no padding, so each field ends where the next starts.
         let ends = fields.iter().skip(1).map(|(start, _)| *start).chain([size]);
         for ((start, field), end) in fields.iter().zip(ends) {
+            if field.starts_with('_') {
+                continue;
+            }
             self.list.push(Claim {
                 kind: Kind::Field,
                 subject: format!("{name}.{field}"),
@@ -119,10 +139,16 @@ impl Claims {
                 ),
             });
         }
+        let relation = match fields.last().map(|(_, field)| field.as_str()) {
+            Some("_rest") => "<=",
+            Some("_private") => ">=",
+            _ => "==",
+        };
+        self.c_types.insert(rust_name, c_type.clone());
         self.list.push(Claim {
             kind: Kind::Struct,
             subject: name,
-            condition: format!("sizeof({c_type}) == {size}"),
+            condition: format!("sizeof({c_type}) {relation} {size}"),
         });
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Compares the ABI's sizes, offsets and constants with what a C compiler makes of the headers.
 
 mod claims;
+mod ibverbs;
 
 use crate::{packages, paths};
 use anyhow::{Context, Result, ensure};
@@ -18,6 +19,8 @@ const PACKAGES: &[&str] = &[
     "libibverbs-dev",
     "linux-libc-dev",
 ];
+
+const COMPILERS: [&str; 2] = ["x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc"];
 
 const PRELUDE: &str = include_str!("prelude.h");
 
@@ -37,12 +40,11 @@ enum Objection {
 pub fn run(_: Args) -> Result<()> {
     packages::install(PACKAGES)?;
     let claims = read_claims()?;
-    let count = |kind| claims.list.iter().filter(|c| c.kind == kind).count();
     println!(
         "Comparing {} structs, {} fields and {} constants",
-        count(Kind::Struct),
-        count(Kind::Field),
-        count(Kind::Constant)
+        claims.count(Kind::Struct),
+        claims.count(Kind::Field),
+        claims.count(Kind::Constant)
     );
     for item in &claims.unnamed {
         println!("  not compared, as no header names it: {item}");
@@ -50,20 +52,20 @@ pub fn run(_: Args) -> Result<()> {
 
     let mut faults = 0;
     let mut report_fault = |claim: &Claim| {
-        println!("  WRONG: {}: C refuses {}", claim.subject, claim.condition);
+        claim.report();
         faults += 1;
     };
     let headers = headers_of_linux_6_12()?;
-    for compiler in ["x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc"] {
+    for compiler in COMPILERS {
         println!("Linux 6.12's headers, with {compiler}");
-        for (claim, _) in objections(compiler, Some(&headers), &claims.list)? {
+        for (claim, _) in objections(compiler, PRELUDE, Some(&headers), &claims.list)? {
             report_fault(claim);
         }
     }
 
     // An older kernel may lack a name or have a shorter struct, but may not move or renumber.
     println!("The installed linux-libc-dev's headers");
-    for (claim, objection) in objections("gcc", None, &claims.list)? {
+    for (claim, objection) in objections("gcc", PRELUDE, None, &claims.list)? {
         match (objection, claim.kind) {
             (Objection::Absent, _) => println!("  absent there: {}", claim.subject),
             (_, Kind::Struct) => println!("  of another size there: {}", claim.subject),
@@ -73,6 +75,7 @@ pub fn run(_: Args) -> Result<()> {
             _ => report_fault(claim),
         }
     }
+    faults += ibverbs::check()?;
     ensure!(faults == 0, "{faults} comparisons failed");
     println!("The ABI agrees with the headers");
     Ok(())
@@ -82,6 +85,9 @@ fn read_claims() -> Result<Claims> {
     let sh = paths::shell()?;
     let mut claims = Claims::default();
     for file in sh.read_dir("rdma-sys/src/abi")? {
+        if file.ends_with(ibverbs::STRUCTS) {
+            continue;
+        }
         let module = file.file_stem().unwrap_or_default().to_string_lossy();
         claims
             .read(&module, &sh.read_file(&file)?)
@@ -106,6 +112,7 @@ fn headers_of_linux_6_12() -> Result<PathBuf> {
 /// Compiles each claim as a static assertion on a line of its own, and lists those that fail.
 fn objections<'a>(
     compiler: &str,
+    prelude: &str,
     headers: Option<&Path>,
     claims: &'a [Claim],
 ) -> Result<Vec<(&'a Claim, Objection)>> {
@@ -117,9 +124,9 @@ fn objections<'a>(
             .env("LC_ALL", "C")
             .stdin(source)
     };
-    compile(PRELUDE).quiet().run()?;
+    compile(prelude).quiet().run()?;
 
-    let mut source = format!("{PRELUDE}#line 1 \"{CLAIMS_FILE}\"\n");
+    let mut source = format!("{prelude}#line 1 \"{CLAIMS_FILE}\"\n");
     for claim in claims {
         writeln!(source, "_Static_assert({}, \"\");", claim.condition)?;
     }

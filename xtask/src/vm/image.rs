@@ -16,6 +16,8 @@ const MODULES: &[&str] = &[
     "9p",
     "overlay",
     "crc32_generic",
+    "crc32c_generic",
+    "libcrc32c",
     "ib_uverbs",
     "rdma_rxe",
     "rdma_ucm",

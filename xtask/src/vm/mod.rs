@@ -2,10 +2,17 @@
 
 mod image;
 mod qemu;
+mod runs;
 
 use crate::{cargo, packages, paths};
 use anyhow::{Context, Result, ensure};
-use std::{env, fmt::Write, path::Path, process, time::Instant};
+use std::{
+    env,
+    fmt::Write,
+    path::{Path, PathBuf},
+    process,
+    time::Instant,
+};
 
 const OLD_KERNEL: &str = "6.1";
 const NEW_KERNEL: &str = "6.12";
@@ -35,6 +42,9 @@ pub struct Args {
     /// Run only the tests whose names contain this; may be repeated
     #[arg(long, value_name = "NAME", conflicts_with = "command")]
     filter: Vec<String>,
+    /// Also test iWARP, with this siw.ko for the 6.12 guest. Debian packages none
+    #[arg(long, value_name = "MODULE")]
+    siw: Option<PathBuf>,
     /// Stop a guest that runs for longer than this
     #[arg(long, value_name = "SECONDS", default_value_t = 900)]
     timeout: u32,
@@ -104,15 +114,49 @@ fn test_script(args: &Args) -> Result<String> {
 
     let filters = shlex::try_join(args.filter.iter().map(String::as_str))?;
     let mut script = String::from("failed=\n");
-    for test in tests {
-        let (name, folder, program) = (test.name, quote(&test.package)?, quote(&test.path)?);
+    let add = |script: &mut String, test: &cargo::Executable, environment: &str, filters: &str| {
+        let (folder, program) = (quote(&test.package)?, quote(&test.path)?);
+        let name = format!("{} {environment}", test.name);
         writeln!(script, "echo Running {name}; cd {folder}")?;
-        writeln!(
+        let command = format!("{environment} {program} --color never {filters}");
+        anyhow::Ok(writeln!(
             script,
-            r#"{program} --color never {filters} || failed="$failed {name}""#
-        )?;
+            r#"{command} || failed="$failed; {name}""#
+        )?)
+    };
+    let add_again = |script: &mut String, runs: &[runs::Run]| {
+        runs.iter().try_for_each(|run| {
+            let filters = if filters.is_empty() {
+                run.filters
+            } else {
+                &filters
+            };
+            let test = tests.iter().find(|test| test.name == run.target);
+            test.map_or(Ok(()), |test| add(script, test, run.environment, filters))
+        })
+    };
+    for test in &tests {
+        add(&mut script, test, "", &filters)?;
     }
-    Ok(script + r#"[ -z "$failed" ] || { echo "Failed:$failed"; exit 1; }"#)
+    add_again(&mut script, runs::THROUGH_LIBIBVERBS)?;
+    match &args.siw {
+        None => script += "echo 'Left out: iWARP, which needs a siw module (see --siw)'\n",
+        Some(module) => {
+            let module = quote(
+                &module
+                    .canonicalize()
+                    .context("cannot find the siw module")?,
+            )?;
+            script += include_str!("siw.sh");
+            writeln!(
+                script,
+                "case $(uname -r) in {NEW_KERNEL}.*) add_siw {module} || exit 1"
+            )?;
+            add_again(&mut script, runs::ON_SIW)?;
+            script += "esac\n";
+        }
+    }
+    Ok(script + r#"[ -z "$failed" ] || { echo "Failed:${failed#;}"; exit 1; }"#)
 }
 
 fn quote(path: &Path) -> Result<String> {

@@ -74,10 +74,17 @@ fn location(info: &DeviceInfo, near: Option<PciAddress>) -> Result<Vec<Field>> {
 pub fn of_device(device: &Device, near: Option<PciAddress>) -> Result<Fields> {
     let (info, limits) = (device.info(), device.attributes());
     let revision = limits.hardware_version();
-    // Every device that has a provider speaks InfiniBand's transport, RoCE included.
+    let (family, name) = (info.driver(), "provider");
     let mut brief = vec![
-        coded("transport", "InfiniBand", 0),
-        plain("provider", info.driver()),
+        // RoCE has InfiniBand's transport.
+        match info.is_iwarp() {
+            true => coded("transport", "iWARP", 1),
+            false => coded("transport", "InfiniBand", 0),
+        },
+        match info.uses_libibverbs() {
+            true => plain(name, format!("{family}, through libibverbs")),
+            false => plain(name, family),
+        },
     ];
     brief.extend(info.firmware().map(|version| plain("fw_ver", version)));
     brief.extend([

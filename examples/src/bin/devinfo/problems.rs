@@ -1,6 +1,6 @@
 //! What would stop RDMA from working, and what to do about it.
 //!
-//! A missing or forbidden device node, and a driver with no provider, are `Device::open`'s errors.
+//! A missing or forbidden device node, and a missing libibverbs, are `Device::open`'s errors.
 
 use rdma::{Device, Error, LinkLayer, Port};
 use std::{fs, net::IpAddr};

@@ -114,9 +114,14 @@ pub(super) fn rejected(
     code: i32,
     data: Vec<u8>,
 ) -> Error {
+    const RESET: i32 = -Errno::ECONNRESET.0;
+    const REFUSED: i32 = -Errno::ECONNREFUSED.0;
     let cause = match code {
         reject_reason::CONSUMER_DEFINED => return Error::rejected(data),
-        reject_reason::INVALID_SERVICE_ID => return Error::NoListener { address },
+        // iWARP gives an error number. Some cards give the second for a rejection too.
+        RESET => return Error::rejected(data),
+        REFUSED if data.iter().any(|&byte| byte != 0) => return Error::rejected(data),
+        REFUSED | reject_reason::INVALID_SERVICE_ID => return Error::NoListener { address },
         reject_reason::TIMEOUT => return Error::Disconnected { operation },
         reject_reason::STALE_CONNECTION => {
             "its program keeps an earlier connection to a queue pair of this number (have it drop \

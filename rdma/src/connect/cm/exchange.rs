@@ -25,6 +25,8 @@ pub(in crate::connect) struct Exchange {
     /// The peer's: a server has it from the start, and a client once the answer has come.
     greeting: Option<Greeting>,
     options: Options,
+    /// A client on iWARP, which the kernel connects as soon as the server has accepted.
+    is_iwarp_client: bool,
 }
 
 impl Exchange {
@@ -36,12 +38,13 @@ impl Exchange {
         options: &Options,
     ) -> Handshake {
         let client = request.as_ref();
-        let client = client.map(|request| options.read(request.data.clone()));
+        let client = client.map(|request| options.read(padded(&request.data, REQUEST_DATA)));
         let exchange = Self {
             route,
             id,
             greeting: request,
             options: options.clone(),
+            is_iwarp_client: false,
         };
         Handshake::new(exchange::Exchange::Cm(exchange), client, options.timeout)
     }
@@ -88,10 +91,18 @@ impl Exchange {
         started.map_err(|errno| no_route(peer, errno))
     }
 
-    pub fn request(&self, qp: &Core, own: &Introduction, retries: Retries) -> Result<()> {
-        let failed = |errno| no_path(self.route.peer, errno);
-        let mtu = self.id.route().map_err(failed)?.ib_route[0].mtu;
-        check_mtu(&qp.link(ESTABLISH)?.origin, mtu)?;
+    pub fn request(&mut self, qp: &Core, own: &Introduction, retries: Retries) -> Result<()> {
+        let peer = self.route.peer;
+        let failed = |errno| match errno {
+            // siw makes its TCP connection within the call.
+            Errno::ECONNREFUSED => Error::NoListener { address: peer },
+            _ => no_path(peer, errno),
+        };
+        self.is_iwarp_client = qp.is_iwarp();
+        if !qp.is_iwarp() {
+            let mtu = self.id.route().map_err(failed)?.ib_route[0].mtu;
+            check_mtu(&qp.link(ESTABLISH)?.origin, mtu)?;
+        }
         let data = trailer::encode(own, REQUEST_DATA)?;
         let offer = qp.offer(None, retries, &data);
         self.id.connect(&offer).map_err(failed)
@@ -100,6 +111,9 @@ impl Exchange {
     /// On InfiniBand and RoCE the manager gives the attributes, and this end makes the transitions.
     pub fn join(&mut self, qp: &mut Core, retries: Retries) -> Result<()> {
         let greeting = self.greeting.as_ref().expect("the peer has been heard");
+        if qp.is_iwarp() {
+            return qp.follow_iwarp(retries);
+        }
         let attributes = |state| {
             let attributes = self.id.attributes(state);
             attributes.map_err(|errno| overtaken(ESTABLISH, errno))
@@ -117,6 +131,9 @@ impl Exchange {
     }
 
     pub fn confirm(&self) -> Result<()> {
+        if self.is_iwarp_client {
+            return Ok(());
+        }
         let sent = self.id.confirm();
         sent.map_err(|errno| overtaken(ESTABLISH, errno))
     }
@@ -126,19 +143,19 @@ impl Exchange {
         while let Some(event) = self.id.event().map_err(|errno| refused(operation, errno))? {
             return Ok(Some(match event {
                 Event::Resolved => Heard::Resolved,
-                Event::Response(greeting) => {
-                    let answer = self.options.read(greeting.data.clone());
+                Event::Established(_) if !self.is_iwarp_client => Heard::Confirmation,
+                Event::Response(greeting) | Event::Established(greeting) => {
+                    let answer = self.options.read(padded(&greeting.data, REPLY_DATA));
                     self.greeting = Some(greeting);
                     Heard::Answer(answer)
                 }
-                Event::Established => Heard::Confirmation,
                 Event::Disconnected => Heard::Disconnection,
                 Event::Failed(Errno::ETIMEDOUT) => Heard::Timeout,
                 // A failed query of the subnet manager gives `EIO` too.
                 Event::Failed(Errno::EIO) => return Err(no_path(peer, Errno::EINVAL)),
                 Event::Failed(errno) => return Err(no_path(peer, errno)),
                 Event::Rejected { reason, data } => {
-                    let error = rejected(operation, peer, reason, data);
+                    let error = rejected(operation, peer, reason, padded(&data, REJECT_DATA));
                     match reason {
                         reject_reason::STALE_CONNECTION => Heard::Stale(error),
                         _ => return Err(error),
@@ -170,6 +187,13 @@ impl AsFd for Exchange {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.id.as_fd()
     }
+}
+
+/// InfiniBand's messages have fixed sizes, and iWARP's are made to look the same.
+fn padded(data: &[u8], length: usize) -> Vec<u8> {
+    let mut padded = data.to_vec();
+    padded.resize(data.len().max(length), 0);
+    padded
 }
 
 /// In milliseconds, and a little longer than `timeout`, so that the caller's own runs out first.

@@ -52,6 +52,10 @@ impl Route {
 
     pub fn local_address(&self, device: &Device) -> Result<LocalAddress> {
         self.check_device(device)?;
+        if device.info().is_iwarp() {
+            // TCP finds the path, and there are no partitions.
+            return device.port(self.port)?.address();
+        }
         let local = device.port(self.port)?.address_of(self.source)?;
         local.with_p_key_index(self.p_key_index)
     }

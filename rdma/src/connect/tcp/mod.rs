@@ -83,13 +83,15 @@ impl Exchange {
     }
 
     pub fn local_address<T: Connected>(&self, device: &Device) -> Result<LocalAddress> {
+        device.check_not_iwarp(super::ESTABLISH)?;
         match self.is_server {
             true => device.local_for_offer(&self.peer_endpoint, T::KIND),
             false => device.local_toward(self.wire.peer.ip()),
         }
     }
 
-    pub fn prepare(&self, _qp: &Core, own: &mut Introduction) -> Result<()> {
+    pub fn prepare(&self, qp: &Core, own: &mut Introduction) -> Result<()> {
+        qp.domain.device().check_not_iwarp(super::ESTABLISH)?;
         within(MAX_DATA, &own.data).map(drop)
     }
 

@@ -15,6 +15,8 @@ pub(in crate::datapath) struct Limits {
     /// On SRD, whose SENDs count as datagrams: the longest WRITE and READ, or 0 if the device has none.
     pub srd: Option<[u32; 2]>,
     pub has_atomics: bool,
+    pub has_immediates: bool,
+    pub has_fences: bool,
     /// The device may leave a READ's or an atomic's result for the CPU to copy.
     pub scatters: bool,
     pub segments: u8,
@@ -147,6 +149,7 @@ impl Limits {
     fn check_operation(&self, plan: &Plan<'_>) -> Result<(), PostErrorKind> {
         const WORD: usize = size_of::<u64>();
         match plan.operation {
+            _ if plan.options.fenced && !self.has_fences => Err(PostErrorKind::FenceUnsupported),
             Operation::Srd { .. } if self.srd.is_none() => {
                 unreachable!("requests are typed by transport")
             }
@@ -155,6 +158,10 @@ impl Limits {
             {
                 Err(PostErrorKind::ForeignDestination)
             }
+            Operation::Send { immediate: Some(_) }
+            | Operation::Write {
+                immediate: Some(_), ..
+            } if !self.has_immediates => Err(PostErrorKind::ImmediateUnsupported),
             Operation::CompareSwap { at, .. } | Operation::FetchAdd { at, .. } => {
                 if !self.has_atomics {
                     Err(PostErrorKind::AtomicsUnsupported)

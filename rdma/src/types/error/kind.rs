@@ -64,7 +64,9 @@ impl Error {
             }
             Self::NotPosted { kind } => match kind {
                 PostErrorKind::QueueFull { .. } => ErrorKind::Exhausted,
-                PostErrorKind::AtomicsUnsupported => ErrorKind::Unsupported,
+                PostErrorKind::AtomicsUnsupported
+                | PostErrorKind::ImmediateUnsupported
+                | PostErrorKind::FenceUnsupported => ErrorKind::Unsupported,
                 _ => ErrorKind::InvalidInput,
             },
             Self::MtuAbovePort { .. }

@@ -136,4 +136,12 @@ pub enum PostErrorKind {
         /// Its state.
         actual: Stage,
     },
+    /// The device has no immediates.
+    #[error("iWARP has no immediate data (put the value in the message)")]
+    ImmediateUnsupported,
+    /// The device has no fences.
+    #[error(
+        "on iWARP a READ's bytes arrive only when it is polled, so a fence cannot wait for them (poll it first)"
+    )]
+    FenceUnsupported,
 }

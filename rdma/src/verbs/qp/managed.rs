@@ -70,6 +70,16 @@ impl Core {
         self.ready_to_send(retries)
     }
 
+    pub fn is_iwarp(&self) -> bool {
+        self.domain.device().info().is_iwarp()
+    }
+
+    /// From Init to RTS on iWARP, where the kernel makes the moves and the driver only notes them.
+    pub fn follow_iwarp(&mut self, retries: Retries) -> Result<()> {
+        self.listen()?;
+        self.ready_to_send(retries)
+    }
+
     /// Makes the connection last until the queue pair is dropped, reset, aborted or moved to the
     /// error state.
     pub fn keep(&mut self, lifeline: Lifeline) {

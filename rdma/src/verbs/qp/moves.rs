@@ -100,6 +100,7 @@ impl Core {
                 context.attributes.has_atomics,
             ),
         )?;
+        self.refresh_number();
         self.pair()
             .is_ethernet
             .store(origin.is_ethernet, Ordering::Relaxed);
@@ -145,6 +146,7 @@ impl Core {
 
     /// For RC and UC.
     pub fn connect(&mut self, peer: &Description) -> Result<()> {
+        self.domain.device().check_not_iwarp(TO_RTR)?;
         let origin = &self.link_in(TO_RTR, Stage::Init)?.origin;
         let mtu = peer.agree_on_mtu(origin.mtu, origin.mtu_is_fixed)?;
         let route = origin.route(peer.port)?;
@@ -183,7 +185,7 @@ impl Core {
         Ok(())
     }
 
-    /// For UD and SRD.
+    /// For UD and SRD, and for iWARP, whose path is TCP's business.
     pub fn listen(&mut self) -> Result<()> {
         self.link_in(TO_RTR, Stage::Init)?;
         self.advance(TO_RTR, &Stage::Rtr.command())
@@ -227,7 +229,13 @@ impl Core {
             .map_err(|errno| Error::kernel(operation, errno))?;
         (self.stage, self.link) = (Stage::Reset, None);
         self.lifeline.hang_up();
+        self.refresh_number();
         Ok(())
+    }
+
+    fn refresh_number(&mut self) {
+        let renumbered = self.domain.context().driver.renumbered(&self.pair().object);
+        self.number = renumbered.unwrap_or(self.number);
     }
 
     pub fn resume(&mut self) -> Result<()> {

@@ -128,7 +128,7 @@ impl<T: Transport, S: State, R: Receives> QueuePair<T, S, R> {
 
     /// Returns it to its state after creation, from which it can connect again. It keeps its number
     /// and its attachments. Outstanding requests arrive as cancelled, and take up room until they
-    /// are polled.
+    /// are polled. Through libibverbs, only mlx4 and mlx5 keep the number.
     ///
     /// # Errors
     /// The device is gone, or the kernel refused. One with a shared receive queue has then already

@@ -1,0 +1,427 @@
+//! A completion queue whose position can be seen, in front of libibverbs' own, whose cannot.
+//!
+//! Drivers purge or reject the CQEs of a queue pair that is reset or destroyed. So whoever stops
+//! one first moves the queue's completions to a backlog, which the consumer reads before it asks
+//! the driver for more. A position counts the completions that have left the driver.
+
+use std::any::Any;
+use std::collections::{HashMap, VecDeque};
+use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rdma_sys::abi::ibverbs::{self as ibv, Wc};
+use rdma_sys::abi::{event, wc_status};
+use rdma_sys::ibverbs::{object, status};
+use rdma_sys::{Errno, Object, ObjectKind, Owner, Sentinel};
+
+use super::channel::Channel;
+use super::context::{Context, Handle};
+use super::lock;
+use super::poll::Consumer;
+use super::staging::Sink;
+use super::wr_id::{INDICES, Numbers, WrId};
+use crate::Error;
+use crate::completion::{CompletionProbe, POSITION_MASK, Side, distance};
+use crate::dispatch::AnyCompletionRing;
+use crate::driver::{CompletionSpec, NewCompletionQueue};
+
+/// How many completions one call asks the driver for.
+pub(super) const BATCH: usize = 16;
+
+const FLUSHED: u32 = wc_status::WR_FLUSH_ERR as u32;
+
+pub(super) struct Queue {
+    state: Mutex<State>,
+    /// The consumer's position.
+    pub consumed: AtomicU32,
+    id: u64,
+    channel: Option<Channel>,
+    pub context: Arc<Context>,
+}
+
+struct State {
+    handle: Handle<ibv::Cq>,
+    /// The position after the last completion that the backlog or the consumer has had.
+    produced: u32,
+    backlog: VecDeque<Wc>,
+    /// The sinks of the successful READs that the consumer has yet to fetch, oldest first.
+    filled_sinks: VecDeque<Sink>,
+    members: Vec<Progress>,
+    member_numbers: Numbers,
+    /// The queue of each queue pair that has a shared receive queue, by its number.
+    sharers: HashMap<u32, u32>,
+    /// The driver has failed a poll, and may have lost completions with it.
+    has_failed: bool,
+}
+
+/// How far a send or receive queue's completions have got since its last reset.
+#[derive(Default)]
+struct Progress {
+    /// The counter after the last one seen. For sends.
+    next_counter: u16,
+    /// How many have been seen. For receives.
+    count: u32,
+    /// Flushes are dropped, for the requests are about to be cancelled.
+    is_stopping: bool,
+    /// By counter, oldest first.
+    sinks: VecDeque<(u16, Sink)>,
+}
+
+pub(super) fn create(
+    context: &Arc<Context>,
+    spec: &CompletionSpec<'_>,
+) -> Result<NewCompletionQueue, Error> {
+    let ours = |channel: &dyn Any| channel.downcast_ref::<Channel>().cloned();
+    let channel = spec
+        .channel
+        .map(|channel| ours(channel).ok_or(Errno::EBADF));
+    let channel = channel.transpose()?;
+    let library = context.library();
+    // SAFETY: the context is open, and the queue keeps the channel. Its size is read while it is new.
+    let create = |entries: u32| unsafe {
+        let raw = object(|| {
+            (library.ibv_create_cq)(
+                context.opened.raw(),
+                entries.cast_signed(),
+                without_provenance_mut(spec.id as usize),
+                channel.as_ref().map_or(null_mut(), Channel::raw),
+                spec.vector.cast_signed(),
+            )
+        });
+        raw.map(|raw| {
+            (
+                raw,
+                (*raw.as_ptr()).cqe + u32::from(context.quirks.reports_last_entry),
+            )
+        })
+    };
+    let (raw, capacity) = create(spec.entries).map_err(super::pinning(spec.entries))?;
+    let queue = Arc::new(Queue {
+        state: Mutex::new(State {
+            handle: Handle::Live(raw),
+            produced: 0,
+            backlog: VecDeque::new(),
+            filled_sinks: VecDeque::new(),
+            members: Vec::new(),
+            member_numbers: Numbers::default(),
+            sharers: HashMap::new(),
+            has_failed: false,
+        }),
+        consumed: AtomicU32::new(0),
+        id: spec.id,
+        channel,
+        context: context.clone(),
+    });
+    let object = Object::new(&queue, ObjectKind::CompletionQueue, 0);
+    super::granted("a completion queue size", spec.entries, capacity)?;
+    Ok(NewCompletionQueue {
+        object,
+        capacity,
+        probe: Box::new(Probe(queue.clone())),
+        ring: AnyCompletionRing::Other(Box::new(Consumer::new(queue))),
+    })
+}
+
+impl Queue {
+    #[inline]
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Valid while the caller keeps this queue's object.
+    pub fn raw(&self) -> Result<*mut ibv::Cq, Errno> {
+        self.state().handle.get()
+    }
+
+    pub fn arm(&self, solicited_only: bool) -> Result<(), Errno> {
+        let state = self.state();
+        let (raw, arm) = (
+            state.handle.get()?,
+            self.context.data_path.ibv_req_notify_cq,
+        );
+        // SAFETY: the queue is live while the lock is held.
+        status(|| unsafe { arm(raw, solicited_only.into()) })
+    }
+
+    /// Gives the consumer its next completions, and the sinks of the READs among them.
+    #[inline]
+    pub fn fetch(&self, batch: &mut [Wc; BATCH], sinks: &mut VecDeque<Sink>) -> usize {
+        let mut state = self.state();
+        let count = match state.backlog.is_empty() {
+            true => self.poll(&mut state, batch),
+            false => state.take_backlog(batch),
+        };
+        if !state.filled_sinks.is_empty() {
+            sinks.append(&mut state.filled_sinks);
+        }
+        count
+    }
+
+    /// Takes completions from the driver. 0 means that it has none.
+    #[inline]
+    fn poll(&self, state: &mut State, batch: &mut [Wc; BATCH]) -> usize {
+        let Ok(raw) = state.handle.get() else {
+            return 0;
+        };
+        loop {
+            // SAFETY: the queue is live while the lock is held, and the batch has that much room.
+            let polled = unsafe {
+                (self.context.data_path.ibv_poll_cq)(raw, BATCH as _, batch.as_mut_ptr())
+            };
+            if polled == 0 {
+                return 0;
+            }
+            let Some(polled) = batch.get_mut(..polled as usize) else {
+                return self.fail(state);
+            };
+            let plain = polled.iter().take_while(|wc| state.note_plain(wc)).count();
+            let count = match plain == polled.len() {
+                true => plain,
+                false => plain + state.note_any(&mut polled[plain..]),
+            };
+            if count > 0 {
+                state.produced = state.produced.wrapping_add(count as u32);
+                return count;
+            }
+        }
+    }
+
+    #[cold]
+    fn fail(&self, state: &mut State) -> usize {
+        if !std::mem::replace(&mut state.has_failed, true) {
+            self.context.events.raise(self.id, event::CQ_ERR);
+        }
+        0
+    }
+
+    /// Moves one batch from the driver to the backlog, and says whether there was one.
+    fn save_batch(&self, state: &mut State) -> bool {
+        let mut batch = [Wc::default(); BATCH];
+        let count = self.poll(state, &mut batch);
+        state.backlog.extend(&batch[..count]);
+        count > 0
+    }
+
+    /// Moves all that the driver has to the backlog.
+    fn save_all(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        while self.save_batch(&mut state) {}
+        state
+    }
+
+    /// Some drivers make flush completions up as they are polled, and raise no event for those.
+    fn wake_for(&self, state: &State) {
+        if let Some(channel) = self.channel.as_ref().filter(|_| !state.backlog.is_empty()) {
+            channel.wake();
+        }
+    }
+}
+
+impl State {
+    #[cold]
+    fn take_backlog(&mut self, batch: &mut [Wc; BATCH]) -> usize {
+        let count = self.backlog.len().min(BATCH);
+        for (place, wc) in batch.iter_mut().zip(self.backlog.drain(..count)) {
+            *place = wc;
+        }
+        count
+    }
+
+    /// Records a completion that needs nothing else, and says whether it is one.
+    #[inline]
+    fn note_plain(&mut self, wc: &Wc) -> bool {
+        let id = WrId(wc.wr_id);
+        let is_plain = wc.status == 0 && !id.is_shared() && !id.has_sink() && !self.has_failed;
+        let member = self.members.get_mut(id.index() as usize);
+        member
+            .filter(|_| is_plain)
+            .map(|member| member.note(id))
+            .is_some()
+    }
+
+    /// Records completions, moves those that the consumer is to see to the front, and counts them.
+    #[inline(never)]
+    fn note_any(&mut self, batch: &mut [Wc]) -> usize {
+        let mut kept = 0;
+        for index in 0..batch.len() {
+            if let Some(id) = self.note(&batch[index]) {
+                batch[kept] = Wc {
+                    wr_id: id.0,
+                    ..batch[index]
+                };
+                kept += 1;
+            }
+        }
+        kept
+    }
+
+    fn note(&mut self, wc: &Wc) -> Option<WrId> {
+        let id = WrId(wc.wr_id);
+        if id.is_shared() {
+            return Some(id.on_queue(*self.sharers.get(&wc.qp_num)?));
+        }
+        let member = self.members.get_mut(id.index() as usize)?;
+        // A receive is known by its turn alone, so none can be trusted after a lost one.
+        let is_out_of_turn = self.has_failed && id.side() == Side::Receive;
+        if is_out_of_turn || (member.is_stopping && wc.status == FLUSHED) {
+            return None;
+        }
+        if id.has_sink() {
+            let at = member
+                .sinks
+                .iter()
+                .position(|(counter, _)| *counter == id.counter())?;
+            let sink = member.sinks.drain(..=at).next_back().map(|(_, sink)| sink);
+            self.filled_sinks.extend(sink.filter(|_| wc.status == 0));
+        }
+        member.note(id);
+        Some(id)
+    }
+}
+
+impl Progress {
+    #[inline]
+    fn note(&mut self, id: WrId) {
+        self.next_counter = id.counter().wrapping_add(1);
+        self.count = self.count.wrapping_add(1);
+    }
+}
+
+impl Owner for Queue {
+    fn destroy(&self, _: ObjectKind, _: u32) -> Result<(), Errno> {
+        let destructor = self.context.library().ibv_destroy_cq;
+        self.state().handle.destroy_queue(&self.context, destructor)
+    }
+
+    fn sentinel(&self) -> &Sentinel {
+        &self.context.sentinel
+    }
+}
+
+struct Probe(Arc<Queue>);
+
+impl CompletionProbe for Probe {
+    fn consumed(&self) -> u32 {
+        self.0.consumed.load(Ordering::Acquire)
+    }
+
+    fn is_written(&self, position: u32) -> bool {
+        let mut state = self.0.state();
+        loop {
+            if distance(position, state.produced & POSITION_MASK) > 0 {
+                return true;
+            }
+            if !self.0.save_batch(&mut state) {
+                return false;
+            }
+        }
+    }
+}
+
+/// One send or receive queue's place on its completion queue.
+pub(super) struct Member {
+    pub queue: Arc<Queue>,
+    /// What its requests' ids start from.
+    pub id: WrId,
+}
+
+impl Member {
+    pub fn join(completions: &Object, queue: u32, side: Side) -> Result<Self, Errno> {
+        let completions = completions.owner::<Queue>()?;
+        let mut state = completions.state();
+        let index = state
+            .member_numbers
+            .take_below(INDICES)
+            .ok_or(Errno::ENOSPC)?;
+        if index as usize == state.members.len() {
+            state.members.push(Progress::default());
+        }
+        drop(state);
+        Ok(Self {
+            queue: completions,
+            id: WrId::own(queue, side, index),
+        })
+    }
+
+    fn progress<'s>(&self, state: &'s mut State) -> &'s mut Progress {
+        &mut state.members[self.id.index() as usize]
+    }
+
+    /// Attributes the shared receives that queue pair `number` takes to this queue.
+    pub fn add_sharer(&self, number: u32) {
+        self.queue.state().sharers.insert(number, self.id.queue());
+    }
+
+    /// Leaves the entry of a new queue pair that already has the number.
+    pub fn remove_sharer(&self, number: u32) {
+        let sharers = &mut self.queue.state().sharers;
+        if sharers.get(&number) == Some(&self.id.queue()) {
+            sharers.remove(&number);
+        }
+    }
+
+    pub fn keep_sink(&self, counter: u16, sink: Sink) {
+        let mut state = self.queue.state();
+        self.progress(&mut state).sinks.push_back((counter, sink));
+    }
+
+    /// Saves what the driver has from a purge.
+    pub fn save(&self) {
+        self.queue.wake_for(&self.queue.save_all());
+    }
+
+    /// As [`save`](Self::save), and then says whether to drop this queue's flushes.
+    pub fn set_stopping(&self, is_stopping: bool) {
+        let mut state = self.queue.save_all();
+        self.progress(&mut state).is_stopping = is_stopping;
+        self.queue.wake_for(&state);
+    }
+
+    /// Call once the device has let go of every request.
+    pub fn restart(&self) {
+        *self.progress(&mut self.queue.state()) = Progress::default();
+    }
+
+    /// Flushes the sends before counter `end` that have had no completion. One stands for all.
+    ///
+    /// # Safety
+    /// The device has let go of them, and the driver has no completion left for any.
+    pub unsafe fn flush_sends(&self, end: u16) {
+        let mut state = self.queue.state();
+        let progress = self.progress(&mut state);
+        progress.sinks.clear();
+        let is_behind = std::mem::replace(&mut progress.next_counter, end) != end;
+        let last = self.id.with_counter(end.wrapping_sub(1));
+        self.add_flushes(&mut state, last, is_behind.into());
+    }
+
+    /// Flushes those of the first `posted` receives that have had no completion.
+    ///
+    /// # Safety
+    /// As for [`flush_sends`](Self::flush_sends).
+    pub unsafe fn flush_receives(&self, posted: u32) {
+        let mut state = self.queue.state();
+        let completed = std::mem::replace(&mut self.progress(&mut state).count, posted);
+        self.add_flushes(&mut state, self.id, posted.wrapping_sub(completed));
+    }
+
+    fn add_flushes(&self, state: &mut State, id: WrId, count: u32) {
+        let flush = Wc {
+            wr_id: id.0,
+            status: FLUSHED,
+            ..Default::default()
+        };
+        state
+            .backlog
+            .extend(std::iter::repeat_n(flush, count as usize));
+        state.produced = state.produced.wrapping_add(count);
+        self.queue.wake_for(state);
+    }
+
+    /// Gives its place up, once its queue pair is destroyed.
+    pub fn leave(&self) {
+        self.restart();
+        self.queue.state().member_numbers.give_back(self.id.index());
+    }
+}

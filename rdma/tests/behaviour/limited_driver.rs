@@ -1,0 +1,115 @@
+//! A libibverbs driver that refuses posts and lacks a query, as `xtask/c/limited.c` makes one.
+
+use std::os::fd::AsFd;
+
+use rdma::transport::{Rc, Ud};
+use rdma::*;
+
+use crate::Verdict;
+use crate::common::*;
+
+/// What that driver refuses, as an immediate, a receive's length or a Q_Key.
+const MARK: u32 = 0xbad;
+
+fn needs_limited_driver() -> Verdict {
+    let is_limited = std::env::var_os("RDMA_TEST_LIMITED_DRIVER").is_some();
+    let reason = || "only `cargo xtask vendor` has a driver that refuses posts".to_owned();
+    is_limited.then_some(()).ok_or_else(reason)
+}
+
+tests!(
+    fn a_refused_send_fails_its_queue_pair_and_every_request_completes_once(
+        mut a: Host,
+        mut b: Host,
+    ) {
+        needs_limited_driver()?;
+        let pool = a.pd.pool(5, 8).unwrap();
+        let (mut sender, receiver) = connect::<Rc>(&a, &b, 8);
+        sender.post_recv(pool.take().unwrap(), 5).unwrap();
+        // The first waits in the device for a receive that never comes.
+        let immediates = [0, MARK, 0].into_iter().zip(1..);
+        let requests = immediates.map(|(immediate, token)| {
+            SendRequest::new(pool.take().unwrap())
+                .immediate(immediate)
+                .token(token)
+        });
+        assert_eq!(sender.post_batch(requests).unwrap(), 3);
+        sender
+            .post(SendRequest::new(pool.take().unwrap()).token(4))
+            .unwrap();
+        for (completion, token) in a.sorted(5).into_iter().zip(1..) {
+            assert_eq!(completion.token(), token);
+            assert_eq!(completion.outcome().unwrap_err().cause(), Cause::Flushed);
+        }
+        a.assert_quiet();
+        assert_eq!(
+            (pool.available(), sender.failure()),
+            (5, Some(Cause::Device))
+        );
+
+        let (mut sender, mut receiver) = join(
+            sender.reset().unwrap().init(&a.local).unwrap(),
+            receiver.reset().unwrap().init(&b.local).unwrap(),
+        );
+        receiver.post_recv(b.buffer(8), 6).unwrap();
+        sender.post(SendRequest::new(b"again").token(7)).unwrap();
+        a.success(7);
+        assert_eq!(b.bytes(6), b"again");
+    }
+
+    fn a_refused_receive_keeps_the_message_that_came_before_it(mut a: Host, mut b: Host) {
+        needs_limited_driver()?;
+        let (mut sender, mut receiver) = connect::<Rc>(&a, &b, 8);
+        receiver
+            .post_recv_batch((1..=2).map(|token| (b.buffer(8), token)))
+            .unwrap();
+        sender.post(SendRequest::new(b"kept")).unwrap();
+        a.success(0);
+        receiver
+            .post_recv(b.pd.register(vec![0; MARK as usize]).unwrap(), 3)
+            .unwrap();
+        assert_eq!(b.bytes(1), b"kept");
+        (2..=3).for_each(|token| assert_eq!(b.failure(token).cause(), Cause::Flushed));
+        b.assert_quiet();
+    }
+
+    fn a_refused_post_wakes_an_armed_queue_and_strands_no_shared_receive(mut a: Host, mut b: Host) {
+        needs_limited_driver()?;
+        let mut srq =
+            b.pd.shared_receive_queue::<Rc>(RecvCaps::default())
+                .unwrap();
+        srq.post_recv_batch((1..=2).map(|token| (b.buffer(8), token)))
+            .unwrap();
+        let mut sends = b.device.completion_queue(64).unwrap();
+        let qp =
+            b.pd.queue_pair::<Rc>()
+                .send(&sends, SendCaps::default())
+                .shared_recv(&b.cq, &srq);
+        let (mut sender, mut receiver) =
+            join(a.init(4), qp.create().unwrap().init(&b.local).unwrap());
+        sender.post(SendRequest::new(b"kept")).unwrap();
+        a.success(0);
+        sends.arm().unwrap();
+        receiver
+            .post(SendRequest::new(b"no").immediate(MARK).token(3))
+            .unwrap();
+        assert_eq!(
+            rdma_sys::wait_readable(sends.as_fd(), Some(PATIENCE)),
+            Ok(true)
+        );
+        assert_eq!(sends.poll_one().unwrap().token(), 3);
+        assert_eq!(b.bytes(1), b"kept");
+        assert_eq!(srq.outstanding(), 1);
+    }
+
+    fn a_missing_query_is_refused_by_name_and_hides_no_failure(a: Host, _b: Host) {
+        needs_limited_driver()?;
+        let qp = a.datagrams(a.builder::<Ud>(4).q_key(MARK).create().unwrap());
+        let error = qp.query().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert_says(error, &["query the queue pair"]);
+        assert_eq!(qp.failure(), None);
+        qp.abort_handle().abort().unwrap();
+        assert_eq!(qp.failure(), Some(Cause::Aborted));
+    }
+);
