@@ -109,6 +109,12 @@ impl Engine {
         staging: Staging,
         notices: Arc<Notices>,
     ) -> Result<Self> {
+        if cq.is_iwarp() {
+            return Err(Error::Unsupported {
+                operation: START,
+                reason: "connections and streams do not work on iWARP (connect queue pairs with `rdma::cm`)".to_owned(),
+            });
+        }
         supply.refill()?;
         let subscription = Subscription::new(&cq, notices.clone());
         let descriptors = Epoll::new()

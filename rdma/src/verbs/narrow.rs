@@ -306,4 +306,8 @@ impl CompletionQueue {
     pub(crate) fn locked_memory_limit(&self) -> Option<u64> {
         self.as_ref().0.context.locked_memory_limit()
     }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.as_ref().0.context.info.is_iwarp()
+    }
 }
