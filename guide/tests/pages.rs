@@ -64,18 +64,18 @@ fn every_refused_mistake_has_its_place_in_the_guide() {
 }
 
 #[test]
-fn the_readme_shows_hello_and_a_real_mistake() {
+fn the_readme_shows_whole_programs_and_a_real_mistake() {
     let (readme, mistake) = (
         read("README.md"),
         "rdma/tests/mistakes/refused/send_before_rts",
     );
-    let compiled = read("examples/src/bin/hello.rs") + &read(&format!("{mistake}.rs"));
-    assert_eq!(
-        rust_blocks(&readme)
-            .filter(|block| compiled.contains(block))
-            .count(),
-        2
-    );
+    let blocks: Vec<_> = rust_blocks(&readme).collect();
+    assert_eq!(blocks.len(), 3);
+    for (name, block) in ["hello_stream", "hello"].iter().zip(&blocks) {
+        let program = read(&format!("examples/src/bin/{name}.rs"));
+        assert_eq!(program.split_once("\n\n").unwrap().1, *block);
+    }
+    assert!(read(&format!("{mistake}.rs")).contains(blocks[2]));
     let message = read(&format!("{mistake}.stderr"));
     assert!(readme.contains(message.lines().next().unwrap()));
 }

@@ -11,17 +11,17 @@ fn hello(device: &str) -> Result<(), Box<dyn Error + Send + Sync>> {
     let queues = queues.recv(&cq, RecvCaps::default());
     let mut listener = net::Listener::bind("127.0.0.1:0")?;
 
-    let (server, qp) = (net::connect(listener.local_addr())?, queues.create()?);
-    let _client = thread::spawn(move || -> rdma::Result<_> {
-        let (mut qp, _server) = server.establish(qp, b"")?;
+    let (outgoing, qp) = (net::connect(listener.local_addr())?, queues.create()?);
+    let _client_thread = thread::spawn(move || -> rdma::Result<_> {
+        let (mut qp, _server) = outgoing.establish(qp, b"")?;
         qp.post(SendRequest::new(b"hello over RDMA"))?;
         Ok(qp) // It must outlive its request.
     });
 
-    let client = listener.accept()?;
-    let mut qp = client.init(queues.create()?)?;
+    let incoming = listener.accept()?;
+    let mut qp = incoming.init(queues.create()?)?;
     qp.post_recv(pd.buffer(64)?, 0)?; // The queue owns the buffer now,
-    let (_qp, _client) = client.establish(qp, b"")?;
+    let (_qp, _client) = incoming.establish(qp, b"")?;
     loop {
         let completion = cq.wait(Duration::from_secs(10))?.ok_or("timed out")?;
         completion.outcome()?;
