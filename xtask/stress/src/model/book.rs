@@ -47,6 +47,8 @@ pub struct Book {
     pub accepted: u64,
     pub succeeded: u64,
     pub failed: u64,
+    /// Shared receives that were shown to work after their queue pairs had gone.
+    pub probed: u64,
 }
 
 impl Loans {
@@ -149,13 +151,19 @@ impl Book {
             assert!(!differ, "request {token} left the wrong bytes");
         };
         self.messages.acknowledge(token);
+        if let Expected::Write(target, _) | Expected::Read(target, _) | Expected::Atomic(target, _) =
+            &record.expected
+            && record.is_reliable
+        {
+            target.assert_was_live(token);
+        }
         match (record.expected, outcome) {
             (Expected::Send, Outcome::Sent) => {}
             (Expected::Write(target, _), Outcome::Written) if !record.is_reliable => target.spoil(),
             (Expected::Write(target, bytes), Outcome::Written) => {
                 assert_same(target.read(), Some(bytes));
             }
-            // A key that was withdrawn meanwhile may have come to name other memory.
+            // Once the lease has ended, its bytes may have changed since they were noted.
             (Expected::Read(source, bytes), Outcome::Read) => {
                 assert_same(local(source.length), source.read().and(bytes));
             }

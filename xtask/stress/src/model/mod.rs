@@ -1,6 +1,7 @@
 //! What must come of a program's requests, kept apart from the library's own records.
 
 mod book;
+mod foreign;
 mod messages;
 mod window;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use book::{Book, Expected, Loans, Record};
+pub use foreign::Allocation;
 pub use messages::{Content, Message, Stream, immediate_of};
 pub use window::{Claim, Lease, Window};
 

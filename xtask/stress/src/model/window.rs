@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use rdma::rights::ReadWriteAtomic;
-use rdma::{Exposed, RemoteSlice, SharedBuffer};
+use rdma::rights::{ReadOnly, ReadWriteAtomic};
+use rdma::{DeviceMemory, Exposed, ReadOnlyMemory, RemoteSlice, SharedBuffer};
 
+use super::{Allocation, Flag};
 use crate::watch::Grant;
 
 const CELLS: usize = 4;
@@ -12,12 +13,18 @@ const CELLS: usize = 4;
 pub enum Lease {
     Exposed(Exposed<ReadWriteAtomic>),
     Shared(SharedBuffer),
+    /// The keys of these two last for as long as a queue has them attached.
+    Foreign(DeviceMemory<ReadWriteAtomic>, Arc<Allocation>),
+    ReadOnly(ReadOnlyMemory<ReadOnly>),
 }
 
 pub struct Window {
     /// `None` once it is revoked or dropped. Requests may go on naming it.
     pub lease: Mutex<Option<Lease>>,
-    pub grant: Grant,
+    /// Unset if the library's keeper ends it.
+    pub grant: Option<Grant>,
+    /// Raised once its keys are known to be withdrawn.
+    pub ended: Flag,
     pub start: usize,
     /// It claims every right, whatever was granted.
     pub remote: RemoteSlice<ReadWriteAtomic>,
@@ -37,6 +44,8 @@ pub struct Claim {
     pub window: Arc<Window>,
     pub offset: usize,
     pub length: usize,
+    /// Its lease had ended before it was claimed.
+    is_stale: bool,
     /// Unset if the cell is spoilt.
     cell: Option<usize>,
 }
@@ -44,18 +53,18 @@ pub struct Claim {
 impl Window {
     pub fn new(
         lease: Lease,
-        grant: Grant,
+        grant: Option<Grant>,
+        ended: Flag,
         start: usize,
         remote: RemoteSlice<ReadWriteAtomic>,
-        is_spoilt: bool,
     ) -> Arc<Self> {
-        let cell = if is_spoilt { Cell::Spoilt } else { Cell::Free };
         Arc::new(Self {
             lease: Mutex::new(Some(lease)),
             grant,
+            ended,
             start,
             remote,
-            cells: Mutex::new([cell; CELLS]),
+            cells: Mutex::new([Cell::Free; CELLS]),
         })
     }
 
@@ -80,6 +89,7 @@ impl Window {
                     skipped
                 },
             length,
+            is_stale: self.ended.is_raised(),
             cell: free,
         })
     }
@@ -93,6 +103,8 @@ impl Claim {
         match self.window.lease.lock().unwrap().as_ref()? {
             Lease::Exposed(memory) => memory.copy_out(self.offset, &mut bytes).unwrap(),
             Lease::Shared(memory) => bytes.copy_from_slice(&memory[self.offset..][..self.length]),
+            Lease::ReadOnly(memory) => bytes.copy_from_slice(&memory[self.offset..][..self.length]),
+            Lease::Foreign(_, memory) => memory.read(self.offset, &mut bytes),
         }
         Some(bytes)
     }
@@ -101,8 +113,20 @@ impl Claim {
     pub fn write(&self, bytes: &[u8]) -> bool {
         match &*self.window.lease.lock().unwrap() {
             Some(Lease::Exposed(memory)) => memory.copy_in(self.offset, bytes).is_ok(),
+            Some(Lease::Foreign(_, memory)) => {
+                memory.write(self.offset, bytes);
+                true
+            }
             _ => false,
         }
+    }
+
+    /// For a request that succeeded. One of no bytes has no key checked.
+    pub fn assert_was_live(&self, token: u64) {
+        assert!(
+            !self.is_stale || self.length == 0,
+            "request {token} used a lease that had ended"
+        );
     }
 
     pub fn remote(&self) -> RemoteSlice<ReadWriteAtomic> {

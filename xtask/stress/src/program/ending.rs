@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::pair::on_any;
 use super::world::World;
-use super::{faults, one_in, polling, queues};
+use super::{faults, one_in, polling, probing, queues};
 use crate::model::Book;
 
 /// Longer than all of a request's retries.
@@ -64,6 +64,7 @@ fn collect_everything(world: &World) {
     }
     drop(world.forgotten.take_all());
     settle(world);
+    probing::use_up_shared_receives(world);
     for host in &world.hosts {
         for queue in host.shared_queues.take_all() {
             let refused = queues::destroy(world, host, queue);
@@ -78,7 +79,7 @@ fn collect_everything(world: &World) {
         drop(host.buffers.take_all());
         for window in host.windows.take_all() {
             drop(window.lease.lock().unwrap().take());
-            grants.end(window.grant);
+            window.grant.into_iter().for_each(|grant| grants.end(grant));
         }
     }
     for pool in world.hosts.iter().flat_map(|host| host.pools.take_all()) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rdma::sim::Faults;
 
 use super::world::World;
-use super::{memory, one_in, pick, queues};
+use super::{leases, one_in, pick, queues};
 
 pub fn run(world: &World) -> Option<()> {
     let micros = pick(&[0, 0, 0, 100, 100, 500, 3000]);
@@ -74,7 +74,7 @@ pub fn refuse_next_command(world: &World) -> Option<()> {
         queues::reset,
         queues::enter_error,
         queues::abort,
-        memory::revoke,
+        leases::revoke,
     ])(world);
     use_up_refusals(world);
     Some(())

@@ -14,6 +14,8 @@ pub enum Sink {
     One(Buffer),
     List(Buffers),
     Ranges(Vec<Part>),
+    /// An offset and a length in the attached foreign memory.
+    Foreign(usize, usize),
 }
 
 pub enum Source {
@@ -30,6 +32,11 @@ macro_rules! with_sink {
         match $sink {
             Sink::One($memory) => $body,
             Sink::List($memory) => $body,
+            Sink::Foreign(offset, length) => {
+                let (_, foreign) = $attached.foreign.as_ref().unwrap();
+                let $memory = foreign.range(offset, length).unwrap();
+                $body
+            }
             Sink::Ranges(parts) => {
                 let ranges: Vec<_> = (parts.iter())
                     .map(|&(i, offset, length)| {
@@ -50,17 +57,23 @@ pub(crate) use with_sink;
 macro_rules! with_source {
     ($source:expr, $attached:expr, |$memory:ident| $body:expr) => {{
         use $crate::program::local::{Source, with_sink};
+        use $crate::program::pair::Frozen;
         match $source {
             Source::Writable(sink) => with_sink!(sink, $attached, |$memory| $body),
             Source::Inline(bytes) => {
                 let $memory = &bytes[..];
                 $body
             }
-            Source::Mixed(buffer, offset, length) => {
-                let (_, shared) = $attached.shared.as_ref().unwrap();
-                let $memory = (buffer, shared.range(offset, length).unwrap());
-                $body
-            }
+            Source::Mixed(buffer, offset, length) => match &$attached.shared.as_ref().unwrap().1 {
+                Frozen::Shared(frozen) => {
+                    let $memory = (buffer, frozen.range(offset, length).unwrap());
+                    $body
+                }
+                Frozen::ReadOnly(frozen) => {
+                    let $memory = (buffer, frozen.range(offset, length).unwrap());
+                    $body
+                }
+            },
         }
     }};
 }
@@ -105,6 +118,18 @@ impl Lender<'_> {
         lengths.iter().map(claim).collect()
     }
 
+    fn foreign(&self, length: usize) -> Option<Claim> {
+        let (window, _) = self.attached.foreign.as_ref().filter(|_| one_in(4))?;
+        window
+            .claim(length, false)
+            .filter(|claim| claim.length == length)
+    }
+
+    fn lend_foreign(&self, range: Claim, writable: bool) -> (Sink, Loans) {
+        let sink = Sink::Foreign(range.offset, range.length);
+        (sink, self.lend_ranges(vec![range], writable))
+    }
+
     fn lend_ranges(&self, ranges: Vec<Claim>, writable: bool) -> Loans {
         let lend = |range: &Claim| {
             let start = range.window.start + range.offset;
@@ -144,6 +169,9 @@ impl Lender<'_> {
 
     /// Room for at least `length` bytes.
     pub fn sink(&self, length: usize) -> Option<(Sink, Loans)> {
+        if let Some(range) = self.foreign(length) {
+            return Some(self.lend_foreign(range, true));
+        }
         let lengths = self.split(length);
         Some(match self.ranges(&lengths) {
             Some((parts, ranges)) => (Sink::Ranges(parts), self.lend_ranges(ranges, true)),
@@ -158,6 +186,10 @@ impl Lender<'_> {
         }
         if let Some(mixed) = self.mixed(bytes) {
             return Some(mixed);
+        }
+        if let Some(range) = self.foreign(bytes.len()).filter(|range| range.write(bytes)) {
+            let (sink, loans) = self.lend_foreign(range, false);
+            return Some((Source::Writable(sink), loans));
         }
         let lengths = self.split(bytes.len());
         let mut rest = &*bytes;

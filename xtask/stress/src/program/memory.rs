@@ -1,25 +1,20 @@
-//! Registering memory, lending it to peers, and attaching it.
+//! Registering buffers and pools.
 
-use std::sync::Arc;
-
-use rdma::rights::ReadWriteAtomic;
-use rdma::{Buffer, Registrar, RemoteSlice};
+use rdma::{Buffer, Registrar};
 
 use super::world::{Host, World};
 use super::{one_in, pick};
-use crate::model::{Lease, Window, noise};
 
 const MOST_POOLS: usize = 3;
-const MOST_WINDOWS: usize = 4;
 const MOST_BUFFERS: usize = 16;
-const MOST_ATTACHMENTS: usize = 4;
 
-fn registrar(world: &World, host: &Host) -> Registrar {
+pub fn registrar(world: &World, host: &Host) -> Registrar {
     let registrar = host.pd.memory();
     match fastrand::u8(..8) {
         0 => registrar.also_in(&world.any_host().pd),
         1 => registrar.secret(),
-        2 => registrar.iova(fastrand::u64(1..1 << 20) << 24),
+        // Few, so that leases meet at the same address.
+        2 => registrar.iova(fastrand::u64(..3) << 24),
         3 => registrar.relaxed_ordering(),
         _ => registrar,
     }
@@ -30,7 +25,9 @@ pub fn buffer(world: &World, host: &Host, capacity: usize) -> Option<Buffer> {
     let host = if one_in(100) { world.any_host() } else { host };
     let pooled = || {
         let pool = host.pools.borrow_if(|p| p.buffer_capacity() >= capacity)?;
-        pool.take()
+        let buffer = pool.take()?;
+        assert!(buffer.is_empty(), "a pool's buffer shows old bytes");
+        Some(buffer)
     };
     let registered = || match fastrand::bool() {
         true => registrar(world, host).buffer(capacity).ok(),
@@ -39,7 +36,14 @@ pub fn buffer(world: &World, host: &Host, capacity: usize) -> Option<Buffer> {
             .ok(),
     };
     let kept = host.buffers.take_if(|kept| kept.capacity() >= capacity);
-    kept.or_else(pooled).or_else(registered)
+    let mut buffer = kept.or_else(pooled).or_else(registered)?;
+    if one_in(4) {
+        let length = buffer.len();
+        buffer.set_len(buffer.capacity()).unwrap();
+        let is_clean = buffer[length..].iter().all(|byte| *byte == 0);
+        assert!(is_clean, "old bytes came into view");
+    }
+    Some(buffer)
 }
 
 /// Takes back buffers that the library has returned.
@@ -78,130 +82,5 @@ pub fn create_pool(world: &World) -> Option<()> {
 
 pub fn discard_pool(world: &World) -> Option<()> {
     world.discard(world.any_host().pools.take()?);
-    Some(())
-}
-
-pub fn lend(world: &World) -> Option<()> {
-    let host = world.any_host();
-    let length = world.plan.size * pick(&[1, 4, 4, 4]);
-    let mut buffer = buffer(world, host, length)?;
-    buffer.set_len(length).unwrap();
-    buffer.copy_from_slice(&noise(length));
-    let (start, writable) = (buffer.as_ptr().addr(), !one_in(5));
-    let grant = world.grants.lend(start, length, writable);
-    let lent = match writable {
-        true => buffer.expose(ReadWriteAtomic).map(|memory| {
-            let remote = memory.remote_in(&host.pd).unwrap_or(memory.remote());
-            (remote.address(), remote.key(), Lease::Exposed(memory))
-        }),
-        false => buffer.share_with_peers().map(|memory| {
-            let remote = memory.remote_in(&host.pd).or(memory.remote()).unwrap();
-            (remote.address(), remote.key(), Lease::Shared(memory))
-        }),
-    };
-    let Ok((address, key, lease)) = lent else {
-        world.grants.end(grant);
-        return None;
-    };
-    // Requests that name an earlier window with this key and address would reach the new one.
-    let end = address + length as u64;
-    let is_spoilt = world.hosts.iter().any(|host| {
-        let keys = host.keys.lock().unwrap();
-        (keys.iter()).any(|old| old.0 == key && old.1 < end && address < old.2)
-    });
-    host.keys.lock().unwrap().push((key, address, end));
-    let remote = RemoteSlice::from_parts(address, length as u64, key).unwrap();
-    let window = Window::new(lease, grant, start, remote, is_spoilt);
-    if let Some(surplus) = host.windows.put_within(window, MOST_WINDOWS) {
-        end_lease(world, &surplus);
-    }
-    Some(())
-}
-
-pub fn end_lease(world: &World, window: &Window) -> Option<()> {
-    let lease = window.lease.lock().unwrap().take()?;
-    if one_in(20) {
-        world.forgotten.put(Box::new(lease));
-        return Some(());
-    }
-    drop(lease);
-    // If the kernel refused, the key is still good and the memory is leaked.
-    if !world.plan.may_leak {
-        world.grants.end(window.grant);
-    }
-    Some(())
-}
-
-/// Now and then the window stays on its shelf, so that peers go on using its key.
-fn retire(host: &Host, window: Arc<Window>) {
-    if one_in(8) {
-        host.windows.put(window);
-    }
-}
-
-pub fn drop_lease(world: &World) -> Option<()> {
-    let host = world.any_host();
-    let window = host.windows.take()?;
-    end_lease(world, &window)?;
-    retire(host, window);
-    Some(())
-}
-
-pub fn revoke(world: &World) -> Option<()> {
-    let host = world.any_host();
-    let window = host.windows.take()?;
-    let mut lease = window.lease.lock().unwrap();
-    let revoked = match lease.take()? {
-        Lease::Exposed(memory) => memory.revoke().map_err(|e| Lease::Exposed(e.into_inner())),
-        Lease::Shared(memory) => memory
-            .into_buffer()
-            .map_err(|e| Lease::Shared(e.into_inner())),
-    };
-    match revoked {
-        Ok(buffer) => {
-            drop(lease);
-            world.grants.end(window.grant);
-            assert_eq!(buffer.as_ptr().addr(), window.start, "revoking moved it");
-            host.buffers.put(buffer);
-            retire(host, window);
-        }
-        Err(refused) => {
-            *lease = Some(refused);
-            drop(lease);
-            host.windows.put(window);
-        }
-    }
-    Some(())
-}
-
-pub fn attach(world: &World) -> Option<()> {
-    let pair = &mut *world.pairs.borrow()?;
-    let window = world.hosts[pair.state.host].windows.borrow()?.clone();
-    let attached = &mut pair.state.attached;
-    match window.lease.lock().unwrap().as_ref()? {
-        Lease::Exposed(memory) => {
-            let new = super::pair::on_any!(&mut pair.qp, |qp| qp.attach(memory)).ok()?;
-            attached.exposed.push((window.clone(), new));
-        }
-        Lease::Shared(memory) => {
-            let new = super::pair::on_any!(&mut pair.qp, |qp| qp.attach(memory)).ok()?;
-            attached.shared = Some((window.clone(), new));
-        }
-    }
-    if attached.exposed.len() > MOST_ATTACHMENTS {
-        world.discard(attached.exposed.remove(0).1);
-    }
-    Some(())
-}
-
-pub fn detach(world: &World) -> Option<()> {
-    let pair = &mut *world
-        .pairs
-        .borrow_if(|p| !p.state.attached.exposed.is_empty())?;
-    let exposed = &mut pair.state.attached.exposed;
-    let (window, attached) = exposed.swap_remove(fastrand::usize(..exposed.len()));
-    if let Err(refused) = super::pair::on_any!(&mut pair.qp, |qp| qp.detach(attached)) {
-        exposed.push((window, refused.into_inner()));
-    }
     Some(())
 }

@@ -2,10 +2,12 @@
 
 mod ending;
 mod faults;
+mod leases;
 mod local;
 mod memory;
 mod pair;
 mod polling;
+mod probing;
 mod queues;
 mod receiving;
 mod request;
@@ -36,8 +38,8 @@ const TRAFFIC: &[(&str, Operation, u32)] = operations![
     queues::connect_idle: 300,
     queues::create_pair: 60,
     queues::create_completion_queue: 20,
-    memory::lend: 100,
-    memory::attach: 150,
+    leases::lend: 100,
+    leases::attach: 150,
     faults::heal: 100,
 ];
 
@@ -54,9 +56,11 @@ const UPSETS: &[(&str, Operation, u32)] = operations![
     memory::create_pool: 10,
     memory::discard_pool: 5,
     memory::discard_buffer: 50,
-    memory::revoke: 60,
-    memory::drop_lease: 20,
-    memory::detach: 60,
+    leases::revoke: 60,
+    leases::drop_lease: 20,
+    leases::detach: 60,
+    leases::attach_to_shared: 40,
+    leases::detach_from_shared: 30,
     queues::create_shared_queue: 20,
     queues::reconnect: 30,
     queues::reset: 20,
@@ -79,9 +83,14 @@ const UPSETS: &[(&str, Operation, u32)] = operations![
 pub fn check(seed: u64) {
     println!("at seed {seed}");
     let measure = || {
-        fastrand::seed(seed);
-        let (plan, before) = (Plan::new(seed), Holdings::now());
-        let counts = sanitizer::excusing_leaks(plan.may_leak, || run(plan));
+        let before = Holdings::now();
+        // On a thread of its own, since the library keeps each thread's latest error.
+        let program = std::thread::spawn(move || {
+            fastrand::seed(seed);
+            let plan = Plan::new(seed);
+            (plan, sanitizer::excusing_leaks(plan.may_leak, || run(plan)))
+        });
+        let (plan, counts) = program.join().unwrap();
         let after = Holdings::now();
         (
             counts,
@@ -100,7 +109,7 @@ pub fn check(seed: u64) {
     }
 }
 
-fn run(plan: Plan) -> [(&'static str, u64); 7] {
+fn run(plan: Plan) -> [(&'static str, u64); 8] {
     trace!("{plan:?}");
     let upsets = UPSETS.iter().map(|&(name, operation, weight)| {
         (
@@ -132,6 +141,7 @@ fn run(plan: Plan) -> [(&'static str, u64); 7] {
         ("requests", book.accepted),
         ("requests that succeeded", book.succeeded),
         ("requests that failed", book.failed),
+        ("shared receives used after teardown", book.probed),
     ]
 }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdma::rights::ReadWriteAtomic;
+use rdma::rights::{ReadOnly, ReadWriteAtomic};
 use rdma::state::{Receives, SharedRq};
 use rdma::transport::{Rc, Uc, Ud};
 use rdma::{
-    AnyQueuePair, Attached, Destination, Endpoint, Exposed, QueuePairId, Result, Retries,
-    SharedBuffer, Stage,
+    AnyQueuePair, Attached, Destination, DeviceMemory, Endpoint, Exposed, QueuePairId,
+    ReadOnlyMemory, Result, Retries, SharedBuffer, Stage,
 };
 
 use super::world::{News, World};
@@ -67,7 +67,14 @@ pub struct State {
 #[derive(Default)]
 pub struct Attachments {
     pub exposed: Vec<(Arc<Window>, Attached<Exposed<ReadWriteAtomic>>)>,
-    pub shared: Option<(Arc<Window>, Attached<SharedBuffer>)>,
+    pub foreign: Option<(Arc<Window>, Attached<DeviceMemory<ReadWriteAtomic>>)>,
+    pub shared: Option<(Arc<Window>, Frozen)>,
+}
+
+/// Memory that can only be sent.
+pub enum Frozen {
+    Shared(Attached<SharedBuffer>),
+    ReadOnly(Attached<ReadOnlyMemory<ReadOnly>>),
 }
 
 pub struct Peer {

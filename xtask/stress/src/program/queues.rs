@@ -18,7 +18,8 @@ const MOST_QUEUES: usize = 3;
 pub struct CompletionQueue {
     pub cq: rdma::CompletionQueue,
     pub abandoned: Flag,
-    /// The [`News::may_miss`] of each queue pair that receives here.
+    /// The [`News::may_miss`] of each queue pair that receives here, and the `abandoned` of its
+    /// shared receive queue, whose receives this queue drops once it is dropped itself.
     receivers: Vec<Flag>,
 }
 
@@ -29,6 +30,7 @@ pub enum Srq {
 
 pub struct SharedQueue {
     pub srq: Srq,
+    pub attached: Attachments,
     pub segments: usize,
     pub abandoned: Flag,
 }
@@ -72,6 +74,7 @@ pub fn create_shared_queue(world: &World) -> Option<()> {
     };
     host.shared_queues.put(SharedQueue {
         srq,
+        attached: Attachments::default(),
         segments,
         abandoned: Flag::default(),
     });
@@ -142,10 +145,14 @@ pub fn create_pair(world: &World) -> Option<()> {
     if world.plan.overcommits || host.name.contains("inline-receive") {
         news.may_miss.raise();
     }
+    let shared = host.shared_queues.borrow().filter(|_| fastrand::bool());
     // Handles, so that other threads go on polling meanwhile.
     let handle = |is_receiver: bool| {
         let mut queue = host.completion_queues.borrow()?;
-        (queue.receivers).extend(is_receiver.then(|| news.may_miss.clone()));
+        if is_receiver {
+            queue.receivers.push(news.may_miss.clone());
+            (queue.receivers).extend(shared.as_ref().map(|shared| shared.abandoned.clone()));
+        }
         Some((queue.cq.handle(), queue.abandoned.clone()))
     };
     let ((sends, sends_abandoned), (receives, abandoned)) = (handle(false)?, handle(true)?);
@@ -157,7 +164,6 @@ pub fn create_pair(world: &World) -> Option<()> {
             Qp::$variant(builder.$side(&receives, $from).create().ok()?.into())
         }};
     }
-    let shared = host.shared_queues.borrow().filter(|_| fastrand::bool());
     let (qp, transport) = match (shared.as_ref().map(|queue| &queue.srq), fastrand::u8(..6)) {
         (Some(Srq::Rc(srq)), _) => (create!(RcShared, Rc, shared_recv(srq)), Transport::Rc),
         (Some(Srq::Ud(srq)), _) => (create!(UdShared, Ud, shared_recv(srq)), Transport::Ud),

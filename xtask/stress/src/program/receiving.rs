@@ -43,7 +43,7 @@ impl Receives<'_> {
         let receives = (0..fastrand::u8(..8)).map_while(|_| match self.draw()? {
             (Sink::One(buffer), token) => Some((buffer.into(), token)),
             (Sink::List(buffers), token) => Some((buffers, token)),
-            (Sink::Ranges(_), _) => unreachable!("nothing is attached"),
+            (Sink::Ranges(_) | Sink::Foreign(..), _) => unreachable!("nothing is attached"),
         });
         receives.chain(std::iter::from_fn(|| one_in(10).then(|| panic_quietly())))
     }
@@ -108,11 +108,12 @@ pub fn receive_batch(world: &World) -> Option<()> {
 pub fn receive_shared(world: &World) -> Option<()> {
     let host = world.any_host();
     let queue = &mut *host.shared_queues.borrow()?;
+    let (in_batch, none) = (fastrand::bool(), Attachments::default());
     let receives = Receives {
         lender: Lender {
             world,
             host,
-            attached: &Attachments::default(),
+            attached: if in_batch { &none } else { &queue.attached },
             segments: queue.segments,
         },
         queue_pair: None,
@@ -122,14 +123,12 @@ pub fn receive_shared(world: &World) -> Option<()> {
         ($srq:expr) => {
             if $srq.outstanding() == $srq.depth() && !one_in(20) {
                 return None;
-            } else if fastrand::bool() {
+            } else if in_batch {
                 catch(|| receives.settle($srq.post_recv_batch(receives.several())));
             } else {
-                receives.settle(match receives.draw()? {
-                    (Sink::One(buffer), token) => $srq.post_recv(buffer, token),
-                    (Sink::List(buffers), token) => $srq.post_recv(buffers, token),
-                    (Sink::Ranges(_), _) => unreachable!("nothing is attached"),
-                });
+                let (sink, token) = receives.draw()?;
+                receives
+                    .settle(with_sink!(sink, queue.attached, |into| $srq.post_recv(into, token)));
             }
         };
     }

@@ -63,8 +63,6 @@ pub struct Host {
     pub buffers: Shelf<Buffer>,
     pub pools: Shelf<Pool>,
     pub windows: Shelf<Arc<Window>>,
-    /// Each key that a window has had, with its address and length.
-    pub keys: Mutex<Vec<(u32, u64, u64)>>,
     pub completion_queues: Shelf<CompletionQueue>,
     pub shared_queues: Shelf<SharedQueue>,
 }
@@ -112,7 +110,6 @@ impl World {
                 buffers: Shelf::default(),
                 pools: Shelf::default(),
                 windows: Shelf::default(),
-                keys: Mutex::default(),
                 completion_queues: Shelf::default(),
                 shared_queues: Shelf::default(),
             }
