@@ -75,7 +75,7 @@ fn a_missing_or_forbidden_node_is_named_and_no_software_device_stands_in() {
 fn a_device_with_no_driver_of_ours_goes_through_libibverbs() {
     let _turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);
     let disguise = "mount -t tmpfs none /sys/class/infiniband
-                    mkdir -p /sys/class/infiniband/rxe0/device
+                    mkdir -p /sys/class/infiniband/rxe0/device /sys/class/infiniband/rxe0/ports/1
                     ln -s ../irdma /sys/class/infiniband/rxe0/device/driver";
     run_after(disguise, "", "devinfo", "").succeeded(&["irdma, through libibverbs"]);
     run("@devinfo -d VERBS:rxe0").succeeded(&["rxe, through libibverbs"]);
