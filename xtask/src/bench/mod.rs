@@ -2,6 +2,7 @@
 
 mod chart;
 mod code_size;
+mod connections;
 mod program;
 mod scale;
 mod table;
@@ -35,6 +36,9 @@ pub struct Args {
     /// A conda-forge version of rdma-core, `debian`, or an installation's prefix
     #[arg(long, value_name = "WHICH", default_value = "65")]
     rdma_core: String,
+    /// Measure async connections and byte streams, in place of the verbs layer
+    #[arg(long, conflicts_with_all = ["json", "chart", "provider"])]
+    connections: bool,
     /// Measure only this provider
     #[arg(long, ignore_case = true, value_parser = DEVICES.map(|(provider, _)| provider))]
     provider: Option<String>,
@@ -45,6 +49,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     packages::install(&["valgrind"])?;
+    if args.connections {
+        return connections::run(args.check);
+    }
     let installation = Installation::get(&args.rdma_core)?;
     let theirs = installation.compile("bench", &[])?;
     let library = build_library()?;

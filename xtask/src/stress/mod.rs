@@ -12,7 +12,7 @@ use xshell::cmd;
 use self::worker::{Counts, Worker};
 use crate::{cargo, paths};
 
-const FUZZ_TARGETS: [&str; 4] = ["packets", "cqes", "exchange", "endpoints"];
+const FUZZ_TARGETS: [&str; 5] = ["stream", "packets", "cqes", "exchange", "endpoints"];
 const SEEDS_PER_PROCESS: u64 = 32;
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ enum Part {
     Async,
     /// Connecting and dropping, with memory watched
     Cycles,
-    /// libFuzzer on packets, CQEs, the connection exchange and endpoints
+    /// libFuzzer on packets, CQEs, the connection exchange, endpoints and byte streams
     Fuzz,
     /// Posting, polling and teardown, under loom
     Loom,
@@ -125,8 +125,12 @@ fn cycles(count: u64) -> Result<Counts> {
 fn fuzz(seed: u32, scale: u64) -> Result<Counts> {
     let (worker, mut counts) = (Worker::build()?, Counts::new());
     for target in FUZZ_TARGETS {
-        // Each input for CQEs sets up a device.
-        let runs = scale * if target == "cqes" { 3_000 } else { 100_000 };
+        let runs = match target {
+            // Each of these inputs sets up devices.
+            "stream" => scale * 500,
+            "cqes" => scale * 3_000,
+            _ => scale * 100_000,
+        };
         let corpus = paths::shell()?.create_temp_dir()?;
         let output = (worker.command().args(["fuzz", target]).arg(corpus.path()))
             // To libFuzzer, a seed of 0 means any.

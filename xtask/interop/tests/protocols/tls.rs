@@ -16,6 +16,10 @@ pub async fn exchange([client, server]: &[Device; 2]) -> Result {
     let (certificate, key) = (made.cert.der(), made.signing_key.serialize_der());
     let mut roots = RootCertStore::empty();
     roots.add(certificate.clone())?;
+    #[allow(
+        deprecated,
+        reason = "ring builds far sooner than the default provider"
+    )]
     let provider = Arc::new(ring::default_provider());
     let config = ClientConfig::builder_with_provider(provider.clone());
     let config = config

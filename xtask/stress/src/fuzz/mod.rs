@@ -3,6 +3,7 @@
 mod cqes;
 mod driver;
 mod parsers;
+mod stream;
 
 use std::path::Path;
 
@@ -13,7 +14,12 @@ struct Target {
     samples: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 4] = [
+const TARGETS: [Target; 5] = [
+    Target {
+        name: "stream",
+        check: stream::check,
+        samples: stream::samples,
+    },
     Target {
         name: "packets",
         check: parsers::packet,

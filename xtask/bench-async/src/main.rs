@@ -1,0 +1,284 @@
+//! Async connections and byte streams, on current-thread runtimes.
+
+use std::collections::VecDeque;
+use std::hint::black_box;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use cpu_time::ThreadTime;
+use rdma::sim::Fabric;
+use rdma::tokio::{Connection, Listener, RdmaListener, RdmaStream, Reactor, connect};
+use rdma::transport::Rc;
+use rdma::{Device, ProtectionDomain, RecvCaps, SendCaps, SendRequest};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::runtime::{Builder, Runtime};
+
+const IN_FLIGHT: usize = 32;
+const MESSAGES: usize = 256 * IN_FLIGHT;
+const MANY: usize = 10_000;
+const LOCKED: usize = 8 << 20;
+
+static IS_MEASURING: AtomicBool = AtomicBool::new(false);
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["messages", device] => messages(device),
+        ["scale", device] => scale(device),
+        ["bulk", device] => bulk(device),
+        _ => panic!("run this through `cargo xtask bench --connections`"),
+    }
+}
+
+/// Callgrind counts the instructions inside this function.
+#[inline(never)]
+fn measured(body: &mut dyn FnMut()) {
+    IS_MEASURING.store(true, Relaxed);
+    body();
+    IS_MEASURING.store(false, Relaxed);
+}
+
+/// Inside `measured`, callgrind stops counting here.
+#[inline(never)]
+fn unmeasured(body: &mut dyn FnMut()) {
+    body();
+    black_box(());
+}
+
+/// The software NIC works, unmeasured, whenever the runtime has nothing else to do.
+fn runtime() -> (Arc<Fabric>, Runtime) {
+    let fabric = Arc::new(Fabric::new(1));
+    fabric.pause();
+    let nic = fabric.clone();
+    let work = move || {
+        let mut run = || allocation_counter::opt_out(|| nic.run_until_idle());
+        match IS_MEASURING.load(Relaxed) {
+            true => unmeasured(black_box(&mut run)),
+            false => run(),
+        }
+    };
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .on_thread_park(work)
+        .build();
+    (fabric, runtime.unwrap())
+}
+
+fn open(fabric: &Fabric, name: &str) -> Device {
+    fabric.add(name).unwrap().open().unwrap()
+}
+
+/// One reactor, for both ends of some connections.
+struct Site {
+    pd: ProtectionDomain,
+    reactor: Reactor,
+    listener: Listener,
+    depth: usize,
+}
+
+impl Site {
+    async fn new(device: &Device, connections: usize, depth: usize) -> Self {
+        let (pd, receives) = (device.protection_domain().unwrap(), 2 * connections * depth);
+        let pool = pd.pool(receives + depth, 64).unwrap();
+        Self {
+            reactor: Reactor::new(device.completion_queue(2 * receives).unwrap(), &pool).unwrap(),
+            listener: Listener::bind("127.0.0.1:0").await.unwrap(),
+            pd,
+            depth,
+        }
+    }
+
+    async fn link(&mut self) -> (Connection, Connection) {
+        let (reactor, depth) = (&self.reactor, self.depth);
+        let builder = self
+            .pd
+            .queue_pair::<Rc>()
+            .send(reactor, SendCaps::builder().depth(depth).build());
+        let builder = builder.recv(reactor, RecvCaps::builder().depth(depth).build());
+        let outgoing = connect(self.listener.local_addr()).await.unwrap();
+        let (client, server) = tokio::join!(
+            outgoing.establish(reactor, builder.create().unwrap(), b""),
+            async {
+                let incoming = self.listener.accept().await.unwrap();
+                incoming
+                    .establish(reactor, builder.create().unwrap(), b"")
+                    .await
+            }
+        );
+        (client.unwrap().0, server.unwrap().0)
+    }
+}
+
+/// Sends 16-byte messages with 32 in flight, on default queues, and receives them. It prints how
+/// many were measured.
+fn messages(device: &str) {
+    let (fabric, runtime) = runtime();
+    let device = open(&fabric, device);
+    let (sender, receiver) =
+        runtime.block_on(async { Site::new(&device, 1, 64).await.link().await });
+    let mut in_flight = VecDeque::with_capacity(IN_FLIGHT);
+    let mut round = || {
+        let send = async {
+            for _ in 0..MESSAGES {
+                if in_flight.len() == IN_FLIGHT {
+                    let oldest: rdma::tokio::InFlight = in_flight.pop_front().unwrap();
+                    oldest.await.unwrap();
+                }
+                in_flight.push_back(sender.start(SendRequest::new(&[7; 16])).await.unwrap());
+            }
+        };
+        let receive = async {
+            for _ in 0..MESSAGES {
+                assert_eq!(receiver.recv().await.unwrap().len(), 16);
+            }
+        };
+        runtime.block_on(async { tokio::join!(send, receive) });
+    };
+    round();
+    let allocations = allocation_counter::measure(|| measured(black_box(&mut round)));
+    assert_eq!(
+        allocations.count_total, 0,
+        "sending and receiving must not allocate"
+    );
+    println!("{MESSAGES}");
+    // Closing needs the software NIC, which nothing runs any more.
+    sender.abort();
+}
+
+/// This thread's microseconds for each of `count` things that `work` makes, uses and drops.
+fn each(device: &str, count: usize, work: impl AsyncFnOnce(&Device)) -> f64 {
+    let (fabric, runtime) = runtime();
+    let (device, start) = (open(&fabric, device), ThreadTime::now());
+    runtime.block_on(work(&device));
+    start.elapsed().as_secs_f64() * 1e6 / count as f64
+}
+
+async fn stream(listener: &RdmaListener, device: &Device) -> (RdmaStream, RdmaStream) {
+    let client = RdmaStream::connect(device, listener.local_addr())
+        .await
+        .unwrap();
+    (client, listener.accept().await.unwrap().0)
+}
+
+/// Prints names and values.
+fn scale(device: &str) {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    // Both ends of each are in this process.
+    for count in [MANY / 10, MANY] {
+        let connections = each(device, count, async |device| {
+            let (mut site, mut all) = (Site::new(device, count / 2, 2).await, Vec::new());
+            for _ in 0..count / 2 {
+                all.push(site.link().await);
+            }
+            for (client, server) in &all {
+                client.send(b"one").await.unwrap();
+                server.recv().await.unwrap();
+            }
+            for (client, server) in all {
+                drop(client);
+                server.recv().await.unwrap_err();
+            }
+        });
+        let streams = each(device, count, async |device| {
+            let listener = RdmaListener::bind(device, "127.0.0.1:0").await.unwrap();
+            let mut all = Vec::new();
+            for _ in 0..count / 2 {
+                all.push(stream(&listener, device).await);
+            }
+            for (client, server) in &mut all {
+                client.write_u8(1).await.unwrap();
+                server.read_u8().await.unwrap();
+            }
+            for (client, mut server) in all {
+                drop(client);
+                server.read_u8().await.unwrap_err();
+            }
+        });
+        println!("connections_{count} {connections}\nstreams_{count} {streams}");
+    }
+    idle(device);
+}
+
+/// How much of its limit of [`LOCKED`] the device has pinned.
+fn pinned(pd: &ProtectionDomain) -> usize {
+    let pages: Vec<_> = (1..=LOCKED / 4096).collect();
+    LOCKED - 4096 * pages.partition_point(|pages| pd.buffer(pages * 4096).is_ok())
+}
+
+/// What streams pin, and how often the runtime wakes, once they have been busy and are idle again.
+fn idle(name: &str) {
+    const STREAMS: usize = 100;
+    let (fabric, runtime) = runtime();
+    let device = open(&fabric, &format!("{name},memlock={LOCKED}"));
+    let pd = device.protection_domain().unwrap();
+    runtime.block_on(async {
+        let listener = RdmaListener::bind(&device, "127.0.0.1:0").await.unwrap();
+        let (mut all, mut bytes) = (Vec::new(), vec![0; 1 << 20]);
+        for _ in 0..STREAMS / 2 {
+            all.push(stream(&listener, &device).await);
+        }
+        let mut most_in_flight = 0;
+        for (client, server) in &mut all {
+            let write = async {
+                for _ in 0..4 {
+                    let written = client.write(&[0; 1 << 20]).await.unwrap();
+                    most_in_flight = most_in_flight.max(written);
+                    client.write_all(&[0; 1 << 20][written..]).await.unwrap();
+                    client.flush().await.unwrap();
+                }
+            };
+            let read = async {
+                for _ in 0..4 {
+                    server.read_exact(&mut bytes).await.unwrap();
+                }
+            };
+            tokio::join!(write, read);
+        }
+        tokio::time::sleep(Duration::from_secs(4)).await;
+        let parks = || {
+            tokio::runtime::Handle::current()
+                .metrics()
+                .worker_park_count(0)
+        };
+        let before = parks();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        println!("idle_wakes {}", parks() - before - 1);
+        println!("idle_bytes {}", pinned(&pd) / STREAMS);
+        println!("bytes_in_flight {most_in_flight}");
+    });
+}
+
+/// Prints the megabytes a second of one stream, with each end on a thread of its own.
+fn bulk(device: &str) {
+    const TOTAL: usize = 512 << 20;
+    const CHUNK: usize = 64 << 10;
+    let runtime = || Builder::new_current_thread().enable_all().build().unwrap();
+    let (device, server) = (Device::open(device).unwrap(), runtime());
+    let listener = server
+        .block_on(RdmaListener::bind(&device, "127.0.0.1:0"))
+        .unwrap();
+    let address = listener.local_addr();
+    let client = std::thread::spawn(move || {
+        runtime().block_on(async {
+            let mut stream = RdmaStream::connect(&device, address).await.unwrap();
+            for _ in 0..TOTAL / CHUNK {
+                stream.write_all(&[7; CHUNK]).await.unwrap();
+            }
+            stream.shutdown().await.unwrap();
+        });
+    });
+    server.block_on(async {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        let (start, mut room, mut total) = (Instant::now(), vec![0; CHUNK], 0);
+        while let length @ 1.. = stream.read(&mut room).await.unwrap() {
+            total += length;
+        }
+        assert_eq!(total, TOTAL);
+        println!(
+            "stream {}",
+            TOTAL as f64 / 1e6 / start.elapsed().as_secs_f64()
+        );
+    });
+    client.join().unwrap();
+}
