@@ -126,17 +126,17 @@ impl Object {
 impl Drop for Object {
     fn drop(&mut self) {
         if let Err(_errno) = self.destroy() {
-            // A forked child leaks nothing of its own, and must take no subscriber's lock.
-            #[cfg(feature = "tracing")]
-            if self.owner.sentinel().in_owner_process() {
-                tracing::error!(kind = ?self.kind, cause = %_errno, "leaked an object that the kernel would not destroy");
-            }
             mem::forget(
                 self.kept
                     .get_mut()
                     .unwrap_or_else(PoisonError::into_inner)
                     .take(),
             );
+            // A forked child leaks nothing of its own, and must take no subscriber's lock.
+            #[cfg(feature = "tracing")]
+            if self.owner.sentinel().in_owner_process() {
+                tracing::error!(kind = ?self.kind, cause = %_errno, "leaked an object that the kernel would not destroy");
+            }
         }
     }
 }

@@ -267,21 +267,20 @@ impl Queues {
                 )
             }))
         });
-        if let Err(errno) = &destroyed {
+        if let Err(errno) = destroyed {
+            // The device may still use its memory, which now returns by flush CQEs or never.
+            let _ = pair.abort(Cause::Cancelled);
+            std::mem::forget((pair.clone(), self.shared.clone()));
+            // Last, since a subscriber may panic.
             event!(
                 error,
                 "leaked a queue pair and its buffers",
                 id = pair.id.0,
                 cause = errno
             );
-        }
-        if destroyed.is_ok() {
+        } else {
             pair.context.queue_pairs.remove(pair.id.0);
             self.release_attachments(|_| true);
-        } else {
-            // The device may still use its memory, which now returns by flush CQEs or never.
-            let _ = pair.abort(Cause::Cancelled);
-            std::mem::forget((pair.clone(), self.shared.clone()));
         }
         self.announce_closed();
     }

@@ -115,6 +115,9 @@ impl SharedQueue {
 impl Drop for SharedQueue {
     fn drop(&mut self) {
         if let Err(errno) = self.destroy() {
+            // The device may still write them. The buffers stay in their slots, and leak too.
+            std::mem::forget(self.prefixes.take());
+            std::mem::forget(std::mem::take(&mut *lock(&self.attachments.list)));
             // A forked child leaks nothing of its own, and must take no lock.
             if self.domain.context().driver.in_owner_process() {
                 event!(
@@ -124,9 +127,6 @@ impl Drop for SharedQueue {
                     cause = errno
                 );
             }
-            // The device may still write them. The buffers stay in their slots, and leak too.
-            std::mem::forget(self.prefixes.take());
-            std::mem::forget(std::mem::take(&mut *lock(&self.attachments.list)));
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Parts of files, mapped so that they can be registered.
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 
 use rdma_sys::{Errno, FileAccess, Pages, page_size};
@@ -34,7 +35,10 @@ impl MappedFile {
             return Err(Error::invalid(MAP, "the length is 0"));
         }
         let skipped = (offset % page_size() as u64) as usize;
+        // On hugetlbfs, only whole huge pages can be unmapped.
+        let block = metadata(file)?.blksize().max(1) as usize;
         let mapped = length.saturating_add(skipped);
+        let mapped = mapped.checked_next_multiple_of(block).unwrap_or(mapped);
         let pages = Pages::of_file_with(file, offset - skipped as u64, mapped, access);
         // After the mapping, which on hugetlbfs makes the file long enough.
         check_within(file, offset, length)?;
@@ -52,12 +56,16 @@ impl MappedFile {
     }
 }
 
-/// The kernel maps past the end of a file without complaint, and then fails to pin those pages.
-fn check_within(file: BorrowedFd<'_>, offset: u64, length: usize) -> Result<()> {
+fn metadata(file: BorrowedFd<'_>) -> Result<Metadata> {
     // SAFETY: the descriptor is open, and this `File` never closes it. A duplicate would, when it
     // was closed, release the process's locks on the file.
     let file = ManuallyDrop::new(unsafe { File::from_raw_fd(file.as_raw_fd()) });
-    let metadata = file.metadata().map_err(|error| Error::system(MAP, error))?;
+    file.metadata().map_err(|error| Error::system(MAP, error))
+}
+
+/// The kernel maps past the end of a file without complaint, and then fails to pin those pages.
+fn check_within(file: BorrowedFd<'_>, offset: u64, length: usize) -> Result<()> {
+    let metadata = metadata(file)?;
     let size = metadata.len();
     if metadata.is_file() && offset.saturating_add(length as u64) > size {
         let reason =

@@ -114,6 +114,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         // Peers can still reach the bytes, which must not go back to a pool.
         if let Err(error) = self.keys.withdraw() {
+            std::mem::forget(self.buffer.take());
             // A forked child leaks nothing of its own, and must take no lock.
             if !self.keys.are_inherited() {
                 event!(
@@ -122,7 +123,6 @@ impl Drop for Lease {
                     cause = error
                 );
             }
-            std::mem::forget(self.buffer.take());
         }
     }
 }

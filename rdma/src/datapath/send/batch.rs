@@ -76,7 +76,21 @@ impl<'s> OpenBatch<'s> {
 
     /// As [`post`](Self::post) for each, but it chooses the provider and finds room once for many.
     #[inline(always)]
-    pub fn post_all(&mut self, mut requests: impl Iterator<Item: Split>) -> Result<(), PostError> {
+    pub fn post_all(&mut self, requests: impl Iterator<Item: Split>) -> Result<(), PostError> {
+        // The iterator may panic after a request that the queue must signal, and the batch live on.
+        let mut this = scopeguard::guard(self, |this| {
+            if let Some(last) = this.tail.last {
+                // SAFETY: `last` is the unfinished WQE of the borrowed sender's ring.
+                this.tail.last = Some(unsafe { this.sender.signal_if_due(last) });
+            }
+        });
+        let posted = this.post_windows(requests);
+        scopeguard::ScopeGuard::into_inner(this);
+        posted
+    }
+
+    #[inline(always)]
+    fn post_windows(&mut self, mut requests: impl Iterator<Item: Split>) -> Result<(), PostError> {
         loop {
             let Sender {
                 ring,

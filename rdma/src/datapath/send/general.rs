@@ -46,7 +46,7 @@ impl Sender {
 
     fn check_room(&mut self, place: Place) -> Result<(), PostErrorKind> {
         let depth = self.slots.depth();
-        if self.open_batches != u32::from(matches!(place, Place::Batched(_))) {
+        if self.open_batches != u64::from(matches!(place, Place::Batched(_))) {
             Err(PostErrorKind::BatchLeaked)
         } else {
             self.slots

@@ -40,7 +40,7 @@ pub(crate) struct Sender {
     lengths_alone: Lengths,
     /// Batches that were started and not submitted. One that was leaked has left its last WQE half
     /// written, so no later doorbell may lead the device to it.
-    open_batches: u32,
+    open_batches: u64,
     capabilities: Capabilities,
     pub(super) pair: Arc<PairState>,
 }
