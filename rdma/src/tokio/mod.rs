@@ -85,8 +85,8 @@
 //! - The device makes the sender wait, by RNR. On a shared queue it cannot, so a sender that passes
 //!   the limit is cut off, after what it was acknowledged has been delivered.
 //! - A message that is too long for the peer ends the connection.
-//! - There is no half-close, and a peer that leaves gives
-//!   [`Disconnected`](crate::Error::Disconnected), however it left.
+//! - There is no half-close, and a cut may look like a close: both can give
+//!   [`Disconnected`](crate::Error::Disconnected).
 //!
 //! UC has no flow control either: its device drops a message that finds no receive.
 //!

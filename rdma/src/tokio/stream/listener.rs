@@ -46,8 +46,8 @@ impl RdmaListener {
     /// Listens at `address` for streams over `device`. Port 0 asks for any free one.
     ///
     /// # Errors
-    /// The name does not resolve, the address is in use or not this machine's, or the device is
-    /// gone.
+    /// The name does not resolve, the address is in use or not this machine's, or the device
+    /// cannot carry a stream.
     pub async fn bind(device: &Device, address: impl ToSocketAddrs) -> io::Result<Self> {
         Self::bind_with(device, address, StreamOptions::default()).await
     }
@@ -63,6 +63,8 @@ impl RdmaListener {
     ) -> io::Result<Self> {
         let (sender, streams) = mpsc::channel(options.backlog()?);
         let resources = Resources::of(device, options.sizes()?)?;
+        // A device that cannot carry streams would otherwise refuse each client in silence.
+        resources.queue_pair()?;
         let listener = connecting::bind(address, &options.setup(device)).await?;
         let address = listener.local_addr();
         let accepting: Accepting = Box::pin(accept_all(listener, resources, sender));
