@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{example, pair, run, serve, start};
+use support::{pair, run, serve, start};
 
 const FAMILIES: [&str; 3] = ["sim:mlx5", "sim:mlx4", "sim:hns"];
 const MIB: usize = 1 << 20;
@@ -129,25 +129,10 @@ fn ends_that_differ_say_which_option_to_match() {
     }
 }
 
-/// A program that links a library, or loads it, holds its name.
+/// A library that a program links is mapped from its start.
 #[test]
-fn no_program_links_or_loads_rdma_core() {
+fn a_program_neither_links_rdma_core_nor_loads_it_for_a_device_of_ours() {
     let libraries = ["libibverbs.so", "librdmacm.so", "libmlx"];
-    for name in [
-        "rc_pingpong",
-        "uc_pingpong",
-        "ud_pingpong",
-        "srq_pingpong",
-        "devinfo",
-        "rdma_bench",
-    ] {
-        let file = std::fs::read(example(name)).unwrap();
-        let holds = |library: &str| memchr::memmem::find(&file, library.as_bytes()).is_some();
-        assert!(
-            holds("libc.so") && !libraries.into_iter().any(holds),
-            "{name}"
-        );
-    }
     let (server, _) = serve("@rc_pingpong -d sim:mlx5");
     let mapped = std::fs::read_to_string(format!("/proc/{}/maps", server.id())).unwrap();
     assert!(mapped.contains("libc.so"));

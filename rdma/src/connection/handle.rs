@@ -241,19 +241,25 @@ pub(crate) struct Waiter<'h> {
     among: fn(&mut Connection) -> &mut Waiters,
 }
 
+impl Waiter<'_> {
+    #[cold]
+    fn cancel(&mut self) {
+        let (among, place) = (self.among, &mut self.place);
+        (self.handle).with(|connection, _| among(connection).cancel(place));
+    }
+}
+
 impl Drop for Waiter<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.place.is_taken() {
-            let (among, place) = (self.among, &mut self.place);
-            self.handle
-                .with(|connection, _| among(connection).cancel(place));
+            self.cancel();
         }
     }
 }
 
 impl Handle {
-    #[inline]
+    #[inline(always)]
     fn with<T>(&self, work: impl FnOnce(&mut Connection, &mut Common) -> T) -> T {
         let engine = &mut *lock(&self.engine.engine);
         work(
@@ -263,31 +269,34 @@ impl Handle {
     }
 
     /// Polls with a place among the waiters that `among` gives.
-    #[inline]
-    async fn wait<T>(
+    #[inline(always)]
+    fn wait<T>(
         &self,
         among: fn(&mut Connection) -> &mut Waiters,
         mut poll: impl FnMut(&mut Connection, &mut Place, &Waker, &mut Common) -> Poll<T>,
-    ) -> T {
+    ) -> impl Future<Output = T> {
         let mut waiter = Waiter {
             handle: self,
             place: Place::default(),
             among,
         };
-        std::future::poll_fn(|context| {
-            self.with(|connection, common| {
-                poll(connection, &mut waiter.place, context.waker(), common)
-            })
-        })
-        .await
+        std::future::poll_fn(
+            #[inline(always)]
+            move |context| {
+                let Waiter { handle, place, .. } = &mut waiter;
+                let engine = &mut *lock(&handle.engine.engine);
+                let connection = &mut engine.members.connections[handle.key];
+                poll(connection, place, context.waker(), &mut engine.common)
+            },
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&self) -> Result<Option<Message>> {
         self.with(Connection::try_recv)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recv(&self) -> impl Future<Output = Result<Message>> {
         self.wait(|connection| &mut connection.readers, Connection::poll_recv)
     }
@@ -303,7 +312,7 @@ impl Handle {
     }
 
     /// Waits until the request can be posted or kept in the backlog, and does that.
-    #[inline]
+    #[inline(always)]
     pub fn start<T: Connected, Q: Request<T>>(
         &self,
         request: Q,
@@ -412,7 +421,13 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    #[inline]
+    #[inline(never)]
+    fn abandon(&self, number: usize) {
+        let outcome = lock(&self.engine.engine).common.requests.abandon(number);
+        drop(outcome);
+    }
+
+    #[inline(always)]
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<Completion, Refused<Buffers>>> {
         let number = self.number.expect("it is not polled after it is ready");
         let polled = lock(&self.engine.engine)
@@ -427,11 +442,10 @@ impl Ticket {
 }
 
 impl Drop for Ticket {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(number) = self.number {
-            let outcome = lock(&self.engine.engine).common.requests.abandon(number);
-            drop(outcome);
+            self.abandon(number);
         }
     }
 }

@@ -33,7 +33,7 @@ pub(super) struct Reservation {
 }
 
 impl Members {
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, id: QueuePairId) -> Option<&mut Connection> {
         let key = match self.latest {
             Some((latest, key)) if latest == id => key,

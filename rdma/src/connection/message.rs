@@ -28,7 +28,7 @@ pub struct Message {
 impl Message {
     /// A receive that the program posted itself need not be one buffer. It is then copied to one,
     /// which is registered in `domain`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(
         completion: Completion,
         outcome: Outcome,
@@ -81,7 +81,7 @@ fn joined(parts: Vec<Buffer>, domain: &ProtectionDomain) -> Result<Buffer> {
 impl Deref for Message {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         &self.buffer
     }

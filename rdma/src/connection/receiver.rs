@@ -148,19 +148,19 @@ impl Receiver {
         self.most
     }
 
-    #[inline]
+    #[inline(always)]
     fn held(&self) -> usize {
         self.empty + self.inbox.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_below_reserve(&self) -> bool {
         self.held() < self.least + self.for_grants
     }
 
     /// How many empty buffers it should have. A peer that has run out of credits gets one more,
     /// whatever the window, for as long as the limit on unread messages allows.
-    #[inline]
+    #[inline(always)]
     fn wanted(&self) -> usize {
         let unread = self.inbox.len();
         let is_stopped = self.credits == 0 && unread < self.most;
@@ -169,7 +169,7 @@ impl Receiver {
     }
 
     /// Counts a message against the peer's credits. False if it had none.
-    #[inline]
+    #[inline(always)]
     pub fn use_credit(&mut self) -> bool {
         self.unconfirmed = self.unconfirmed.saturating_sub(1);
         let left = self.credits.checked_sub(1);
@@ -178,7 +178,7 @@ impl Receiver {
     }
 
     /// Keeps a message for the program.
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, mut message: Message, supply: &mut Supply) {
         let used = self.empty.min(1);
         self.empty -= used;
@@ -224,7 +224,7 @@ impl Receiver {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn grow(&mut self) {
         if self.is_elastic && self.window < self.most.min(MAX_CREDITS) {
             self.window += 1;
@@ -239,13 +239,13 @@ impl Receiver {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_credits_out(&self) -> bool {
         self.credits > 0
     }
 
     /// Takes the buffers that it wants and can have. False if its peer is held back for want of one.
-    #[inline]
+    #[inline(always)]
     pub fn replenish(&mut self, supply: &mut Supply) -> bool {
         while self.empty < self.wanted() {
             if !self.acquire(supply) {
@@ -304,7 +304,7 @@ impl Receiver {
                 .is_ok()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_returned(&mut self) -> Option<Buffer> {
         let (claim, count) = self.loans.as_mut()?;
         claim.take().inspect(|_| *count -= 1)
@@ -325,7 +325,7 @@ impl Receiver {
 
     /// The credits to grant now, if any. Waiting until they would double the peer's makes few
     /// grants, and a peer that has none left gets whatever there is.
-    #[inline]
+    #[inline(always)]
     pub fn due_grant(&self) -> Option<u16> {
         let ungranted = self.empty.saturating_sub(self.for_grants + self.credits);
         (self.unconfirmed == 0 && ungranted >= self.credits.max(1)).then_some(ungranted as u16)

@@ -24,12 +24,12 @@ impl Requests {
         self.0.vacant_key()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self) -> usize {
         self.0.insert(Slot::Running(None))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, ticket: usize, outcome: Outcome) {
         let slot = &mut self.0[ticket];
         if let Slot::Running(waker) = slot {
@@ -44,7 +44,7 @@ impl Requests {
     }
 
     /// Once this is ready, the ticket is free for another request.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, ticket: usize, waker: &Waker) -> Poll<Outcome> {
         if let Slot::Running(waiting) = &mut self.0[ticket] {
             *waiting = Some(waker.clone());

@@ -15,14 +15,14 @@ pub(super) struct Waiters {
 pub(crate) struct Place(Option<u64>);
 
 impl Place {
-    #[inline]
+    #[inline(always)]
     pub fn is_taken(&self) -> bool {
         self.0.is_some()
     }
 }
 
 impl Waiters {
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
@@ -39,7 +39,7 @@ impl Waiters {
     }
 
     /// For a future that has what it waited for.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, place: &mut Place) {
         if let Some(number) = place.0.take() {
             self.remove(number);
@@ -53,14 +53,14 @@ impl Waiters {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wake_one(&mut self) {
         if let Some((_, waker)) = self.queue.pop_front() {
             waker.wake();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wake_all(&mut self) {
         while !self.is_empty() {
             self.wake_one();

@@ -141,7 +141,7 @@ impl Control {
     }
 
     /// `None` if the bytes are the user's.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &[u8], marker: Marker) -> Option<Self> {
         let control = ControlBytes::read_from_bytes(bytes).ok()?;
         (control.marker == marker).then(|| match control.kind.get() {

@@ -50,7 +50,7 @@ impl<T: Connected> Connection<T> {
     /// [`Disconnected`](Error::Disconnected) if the peer finished sending or closed the connection,
     /// and [`ConnectionLost`](Error::ConnectionLost) if it aborted, died or vanished.
     #[doc(alias = "ibv_post_recv")]
-    #[inline]
+    #[inline(always)]
     pub async fn recv(&self) -> Result<Message> {
         cooperative(self.handle.recv()).await
     }
@@ -59,7 +59,7 @@ impl<T: Connected> Connection<T> {
     ///
     /// # Errors
     /// As for [`recv`](Self::recv).
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&self) -> Result<Option<Message>> {
         self.handle.try_recv()
     }
@@ -78,7 +78,7 @@ impl<T: Connected> Connection<T> {
     /// connection has ended. The error holds the buffers, unless the reactor has stopped with the
     /// device still holding them.
     #[doc(alias = "ibv_post_send")]
-    #[inline]
+    #[inline(always)]
     pub async fn post<Q: Request<T>>(&self, request: Q) -> Result<Completion, Refused<Buffers>> {
         self.start(request).await?.await
     }
@@ -93,7 +93,7 @@ impl<T: Connected> Connection<T> {
     ///
     /// # Errors
     /// It is refused, or the connection can send no more. The error holds the buffers.
-    #[inline]
+    #[inline(always)]
     pub async fn start<Q: Request<T>>(&self, request: Q) -> Result<InFlight, Refused<Buffers>> {
         self.handle.start::<T, Q>(request).await.map(InFlight)
     }
@@ -106,7 +106,7 @@ impl<T: Connected> Connection<T> {
     ///
     /// # Errors
     /// As for [`post`](Self::post).
-    #[inline]
+    #[inline(always)]
     pub async fn send<P: Source>(&self, payload: P) -> Result<Buffers, Refused<Buffers>> {
         Ok(self.post(SendRequest::new(payload)).await?.into_buffers())
     }

@@ -26,7 +26,7 @@ pub struct InFlight(pub(super) Ticket);
 impl Future for InFlight {
     type Output = Result<Completion, Refused<Buffers>>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         self.0.poll(context.waker())
     }

@@ -151,7 +151,7 @@ impl<T: Connected, R: Receives> AnyQueuePair<T, R> {
     }
 
     /// Posts as many of the buffers as its own receive queue has room for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post_receives(&mut self, stock: &mut Vec<Buffer>) -> Result<(), PostErrorKind> {
         while !stock.is_empty()
             && self.recv_room() > 0
@@ -178,7 +178,7 @@ impl ConnectedPair {
         self.0.post(request)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_receives(&mut self, stock: &mut Vec<Buffer>) -> Result<(), PostErrorKind> {
         self.0.post_receives(stock)
     }
@@ -191,7 +191,7 @@ impl ConnectedPair {
         self.0.protection_domain()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_reliable(&self) -> bool {
         self.0.is_reliable()
     }

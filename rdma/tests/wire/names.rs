@@ -40,7 +40,7 @@ fn wrong_names_say_what_would_work() {
         ("sim:mlx5,link=wifi", "ethernet"),
         ("sim:mlx5,mtu=351", "at least 352"),
         ("sim:mlx5,mtu=-1", "at least 352"),
-        ("sim:mlx5,memlock=lots", "a number of bytes, or unlimited"),
+        ("sim:mlx5,memlock=lots", "8M or 1GiB, or unlimited"),
         ("sim:mlx5,address=0.0.0.0", "one host's"),
         ("sim:mlx5,address=localhost", "IPv4 or IPv6 address"),
         ("sim:mlx5,link=ib,address=127.1.0.0", "the LID"),

@@ -19,6 +19,8 @@ const MESSAGES: usize = 256 * IN_FLIGHT;
 const MANY: usize = 10_000;
 const LOCKED: usize = 8 << 20;
 
+/// The software NIC visits every queue pair when it runs, so it rests while many are set up.
+static IS_SETTING_UP: AtomicBool = AtomicBool::new(false);
 static IS_MEASURING: AtomicBool = AtomicBool::new(false);
 
 fn main() {
@@ -54,6 +56,7 @@ fn runtime() -> (Arc<Fabric>, Runtime) {
     let work = move || {
         let mut run = || allocation_counter::opt_out(|| nic.run_until_idle());
         match IS_MEASURING.load(Relaxed) {
+            _ if IS_SETTING_UP.load(Relaxed) => {}
             true => unmeasured(black_box(&mut run)),
             false => run(),
         }
@@ -110,13 +113,13 @@ impl Site {
     }
 }
 
-/// Sends 16-byte messages with 32 in flight, on default queues, and receives them. It prints how
+/// Sends 16-byte messages with 32 in flight, on queues of 128, and receives them. It prints how
 /// many were measured.
 fn messages(device: &str) {
     let (fabric, runtime) = runtime();
     let device = open(&fabric, device);
     let (sender, receiver) =
-        runtime.block_on(async { Site::new(&device, 1, 64).await.link().await });
+        runtime.block_on(async { Site::new(&device, 1, 128).await.link().await });
     let mut in_flight = VecDeque::with_capacity(IN_FLIGHT);
     let mut round = || {
         let send = async {
@@ -150,6 +153,7 @@ fn messages(device: &str) {
 fn each(device: &str, count: usize, work: impl AsyncFnOnce(&Device)) -> f64 {
     let (fabric, runtime) = runtime();
     let (device, start) = (open(&fabric, device), ThreadTime::now());
+    IS_SETTING_UP.store(true, Relaxed);
     runtime.block_on(work(&device));
     start.elapsed().as_secs_f64() * 1e6 / count as f64
 }
@@ -171,12 +175,13 @@ fn scale(device: &str) {
             for _ in 0..count / 2 {
                 all.push(site.link().await);
             }
-            for (client, server) in &all {
-                client.send(b"one").await.unwrap();
-                server.recv().await.unwrap();
+            IS_SETTING_UP.store(false, Relaxed);
+            let (clients, servers): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+            for client in clients {
+                drop(client.start(SendRequest::new(b"one")).await.unwrap());
             }
-            for (client, server) in all {
-                drop(client);
+            for server in servers {
+                server.recv().await.unwrap();
                 server.recv().await.unwrap_err();
             }
         });
@@ -186,12 +191,13 @@ fn scale(device: &str) {
             for _ in 0..count / 2 {
                 all.push(stream(&listener, device).await);
             }
-            for (client, server) in &mut all {
+            IS_SETTING_UP.store(false, Relaxed);
+            let (clients, servers): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+            for mut client in clients {
                 client.write_u8(1).await.unwrap();
-                server.read_u8().await.unwrap();
             }
-            for (client, mut server) in all {
-                drop(client);
+            for mut server in servers {
+                server.read_u8().await.unwrap();
                 server.read_u8().await.unwrap_err();
             }
         });

@@ -176,7 +176,7 @@ impl Connection {
     }
 
     /// Only a connection that has ended and has no handle lacks one.
-    #[inline]
+    #[inline(always)]
     pub fn pair(&mut self) -> &mut ConnectedPair {
         self.pair.as_mut().expect("it is in use")
     }

@@ -16,7 +16,7 @@ pub(super) const RECEIVE: &str = "receive a message";
 const NO_CREDIT: End = End::Violation("it was sent without a credit");
 
 impl Connection {
-    #[inline]
+    #[inline(always)]
     pub fn complete_receive(&mut self, completion: Completion, common: &mut Common) {
         match completion.outcome() {
             Ok(outcome) => match Message::of(completion, outcome, &self.domain) {
@@ -41,7 +41,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrive(&mut self, message: Message, common: &mut Common) {
         let mut has_credit = true;
         if let Some(marker) = self.marker {
@@ -108,7 +108,7 @@ impl Connection {
 
     /// Takes the buffers that it wants, posts them, and grants credits for them if that is due.
     /// False if the peer is held back for want of a buffer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn restock(&mut self, common: &mut Common) -> bool {
         if self.end.is_some() {
             self.receiver.stock.clear();
@@ -138,7 +138,7 @@ impl Connection {
         self.restock(common)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&mut self, common: &mut Common) -> Result<Option<Message>> {
         let Some(message) = self.receiver.inbox.pop_front() else {
             return self
@@ -153,7 +153,7 @@ impl Connection {
         Ok(Some(message))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_recv(
         &mut self,
         place: &mut Place,
@@ -169,7 +169,7 @@ impl Connection {
     }
 
     /// Why no more messages will arrive, once that is certain.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_of_messages(&self) -> Option<End> {
         match self.end {
             _ if self.has_peer_finished => Some(End::PeerClosed),

@@ -53,7 +53,7 @@ pub(in crate::connection) enum Wait {
 
 impl Connection {
     /// Fails if nothing more can be started.
-    #[inline]
+    #[cold]
     pub(super) fn check_can_start(&self) -> Result<()> {
         match self.end {
             Some(end) => Err(end.error(POST)),
@@ -62,18 +62,18 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_slot(&self) -> bool {
         self.posted.len() < self.depth
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn can_post(&self, takes_receive: bool) -> bool {
         self.has_slot() && self.backlog.is_empty() && (self.credits > 0 || !takes_receive)
     }
 
     /// Ready once [`start`](Self::start) may be called.
-    #[inline]
+    #[inline(always)]
     pub fn poll_start(
         &mut self,
         wait: Wait,
@@ -82,23 +82,27 @@ impl Connection {
         common: &mut Common,
     ) -> Poll<Result<()>> {
         self.watch_progress(common);
-        let checked = self.check_can_start();
+        let is_over = self.end.is_some() || self.sending != Sending::Open;
         let (is_ready, waiters) = match wait {
             Wait::Room => (self.unfinished < self.depth, &mut self.await_room),
             Wait::Posting { takes_receive } => {
                 (self.can_post(takes_receive), &mut self.await_posting)
             }
         };
-        if is_ready || checked.is_err() {
+        if is_ready || is_over {
             waiters.finish(place);
-            return Poll::Ready(checked);
+            return Poll::Ready(if is_over {
+                self.check_can_start()
+            } else {
+                Ok(())
+            });
         }
         waiters.wait(place, waker);
         Poll::Pending
     }
 
     /// Posts the request or adds it to the backlog, and gives its ticket.
-    #[inline]
+    #[inline(always)]
     pub fn start<L: Local>(
         &mut self,
         request: Parts<L>,
@@ -155,7 +159,7 @@ impl Connection {
                 return Ok(common.requests.start());
             }
         }
-        let request = request.map(|bytes| Payload::Copied(bytes.into()));
+        let request = request.map(|bytes| Payload::Copied(SmallVec::from_slice(bytes)));
         Ok(self.defer(request, common))
     }
 
@@ -167,7 +171,7 @@ impl Connection {
         ticket
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, owner: Owner, is_staged: bool, uses_credit: bool) {
         self.posted.push_back(Posted { owner, is_staged });
         self.credits -= usize::from(uses_credit);
@@ -320,7 +324,7 @@ impl Connection {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete_send(&mut self, mut completion: Completion, common: &mut Common) {
         let Some(Posted { owner, is_staged }) = self.posted.pop_front() else {
             return;
@@ -367,7 +371,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_request(
         &mut self,
         ticket: usize,

@@ -72,7 +72,7 @@ impl Watch {
 }
 
 impl Connection {
-    #[inline]
+    #[inline(always)]
     pub(super) fn watch_progress(&mut self, common: &Common) {
         if !self.watch.is_looking {
             self.watch.is_looking = true;

@@ -48,8 +48,8 @@ impl Lengths {
     #[inline(always)]
     fn longest_for(&self, plan: &Plan<'_>, is_inline: bool) -> usize {
         match plan.srd_action() {
-            Some(SrdAction::Write { .. }) => self.0[0][0] as usize,
-            Some(SrdAction::Read { .. }) => self.0[0][1] as usize,
+            Some(SrdAction::Write { .. }) => self.0[0][0],
+            Some(SrdAction::Read { .. }) => self.0[0][1],
             _ => self.longest(plan.is_datagram(), is_inline),
         }
     }

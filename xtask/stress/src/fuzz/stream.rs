@@ -93,17 +93,15 @@ async fn misbehave(device: &Device, listener: &RdmaListener, terms: Terms, steps
             buffer
         };
         // A full queue refuses the request, which is one more way for the peer to be odd.
-        let _ = match kind % 8 {
-            0 => qp.post(SendRequest::new(&[marker, &[0, a % 5, b, c]].concat()[..])),
-            1 => qp.post(SendRequest::new(payload())),
-            2 => qp.post(SendRequest::new(payload()).immediate(c.into())),
-            3 => qp.post(WriteRequest::new((), nowhere).immediate(c.into())),
-            4 => qp.post_recv(payload(), 0),
-            5 => Ok(drop(
-                timeout(MOMENT, stream.read(&mut room[..length])).await,
-            )),
-            6 => Ok(drop(timeout(MOMENT, stream.write(&room[..length])).await)),
-            _ => Ok(sleep(MOMENT * u32::from(c)).await),
+        match kind % 8 {
+            0 => drop(qp.post(SendRequest::new(&[marker, &[0, a % 5, b, c]].concat()[..]))),
+            1 => drop(qp.post(SendRequest::new(payload()))),
+            2 => drop(qp.post(SendRequest::new(payload()).immediate(c.into()))),
+            3 => drop(qp.post(WriteRequest::new((), nowhere).immediate(c.into()))),
+            4 => drop(qp.post_recv(payload(), 0)),
+            5 => drop(timeout(MOMENT, stream.read(&mut room[..length])).await),
+            6 => drop(timeout(MOMENT, stream.write(&room[..length])).await),
+            _ => sleep(MOMENT * u32::from(c)).await,
         };
         cq.poll().for_each(drop);
         assert!(stream.counters().unread() <= 64);
