@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::hint::black_box;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -16,6 +17,8 @@ use tokio::runtime::{Builder, Runtime};
 
 const IN_FLIGHT: usize = 32;
 const MESSAGES: usize = 256 * IN_FLIGHT;
+const BULK: usize = 512 << 20;
+const CHUNK: usize = 64 << 10;
 const MANY: usize = 10_000;
 const LOCKED: usize = 8 << 20;
 
@@ -29,6 +32,7 @@ fn main() {
         ["messages", device] => messages(device),
         ["scale", device] => scale(device),
         ["bulk", device] => bulk(device),
+        ["write", device, address] => write(device, address),
         _ => panic!("run this through `cargo xtask bench --connections`"),
     }
 }
@@ -224,22 +228,20 @@ fn idle(name: &str) {
         for _ in 0..STREAMS / 2 {
             all.push(stream(&listener, &device).await);
         }
-        let mut most_in_flight = 0;
+        let mut in_flight = None;
         for (client, server) in &mut all {
-            let write = async {
-                for _ in 0..4 {
-                    let written = client.write(&[0; 1 << 20]).await.unwrap();
-                    most_in_flight = most_in_flight.max(written);
-                    client.write_all(&[0; 1 << 20][written..]).await.unwrap();
-                    client.flush().await.unwrap();
-                }
-            };
-            let read = async {
-                for _ in 0..4 {
-                    server.read_exact(&mut bytes).await.unwrap();
-                }
-            };
-            tokio::join!(write, read);
+            let (written, read) = tokio::join!(
+                client.write_all(&[0; 1 << 20]),
+                server.read_exact(&mut bytes)
+            );
+            written.and(read).unwrap();
+            // The first has the memory to itself. Once its credits are back, one write uses them.
+            if in_flight.is_none() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                let written = client.write(&[0; 1 << 20]).await.unwrap();
+                server.read_exact(&mut bytes[..written]).await.unwrap();
+                in_flight = Some(written);
+            }
         }
         tokio::time::sleep(Duration::from_secs(4)).await;
         let parks = || {
@@ -248,43 +250,53 @@ fn idle(name: &str) {
                 .worker_park_count(0)
         };
         let before = parks();
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        // The runtime's own timers wake it more than once.
+        let second = || std::thread::sleep(Duration::from_secs(1));
+        tokio::task::spawn_blocking(second).await.unwrap();
         println!("idle_wakes {}", parks() - before - 1);
         println!("idle_bytes {}", pinned(&pd) / STREAMS);
-        println!("bytes_in_flight {most_in_flight}");
+        println!("bytes_in_flight {}", in_flight.unwrap());
     });
 }
 
-/// Prints the megabytes a second of one stream, with each end on a thread of its own.
-fn bulk(device: &str) {
-    const TOTAL: usize = 512 << 20;
-    const CHUNK: usize = 64 << 10;
-    let runtime = || Builder::new_current_thread().enable_all().build().unwrap();
-    let (device, server) = (Device::open(device).unwrap(), runtime());
-    let listener = server
-        .block_on(RdmaListener::bind(&device, "127.0.0.1:0"))
-        .unwrap();
-    let address = listener.local_addr();
-    let client = std::thread::spawn(move || {
-        runtime().block_on(async {
-            let mut stream = RdmaStream::connect(&device, address).await.unwrap();
-            for _ in 0..TOTAL / CHUNK {
-                stream.write_all(&[7; CHUNK]).await.unwrap();
-            }
-            stream.shutdown().await.unwrap();
-        });
-    });
-    server.block_on(async {
-        let (mut stream, _) = listener.accept().await.unwrap();
-        let (start, mut room, mut total) = (Instant::now(), vec![0; CHUNK], 0);
-        while let length @ 1.. = stream.read(&mut room).await.unwrap() {
-            total += length;
+fn plain_runtime() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+fn write(device: &str, address: &str) {
+    plain_runtime().block_on(async {
+        let device = Device::open(device).unwrap();
+        let mut stream = RdmaStream::connect(&device, address).await.unwrap();
+        for _ in 0..BULK / CHUNK {
+            stream.write_all(&[7; CHUNK]).await.unwrap();
         }
-        assert_eq!(total, TOTAL);
-        println!(
-            "stream {}",
-            TOTAL as f64 / 1e6 / start.elapsed().as_secs_f64()
-        );
+        stream.shutdown().await.unwrap();
     });
-    client.join().unwrap();
+}
+
+/// Prints the megabytes a second of a stream from another process, and of one from another thread.
+fn bulk(name: &str) {
+    plain_runtime().block_on(async {
+        let device = Device::open(name).unwrap();
+        let listener = RdmaListener::bind(&device, "127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().to_string();
+        let read = async || {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            let (start, mut room, mut total) = (Instant::now(), vec![0; CHUNK], 0);
+            while let length @ 1.. = stream.read(&mut room).await.unwrap() {
+                total += length;
+            }
+            assert_eq!(total, BULK);
+            BULK as f64 / 1e6 / start.elapsed().as_secs_f64()
+        };
+        let mut writer = Command::new(std::env::current_exe().unwrap());
+        let mut writer = writer.args(["write", name, &address]).spawn().unwrap();
+        println!("processes {}", read().await);
+        assert!(writer.wait().unwrap().success());
+
+        let name = name.to_owned();
+        let writer = std::thread::spawn(move || write(&name, &address));
+        println!("threads {}", read().await);
+        writer.join().unwrap();
+    });
 }
