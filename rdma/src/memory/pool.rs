@@ -28,6 +28,10 @@ pub struct Pool {
     buffer_capacity: usize,
 }
 
+// No code of the program runs while the free list is locked, so a panic leaves it whole.
+impl std::panic::UnwindSafe for Pool {}
+impl std::panic::RefUnwindSafe for Pool {}
+
 impl Pool {
     pub(super) fn new(
         room: PoolRoom,

@@ -32,7 +32,7 @@ use crate::{
 /// a panic aborts it.
 pub struct Connection<T: Connected = Rc> {
     handle: Arc<Handle>,
-    transport: PhantomData<T>,
+    transport: PhantomData<fn() -> T>,
 }
 
 impl<T: Connected> Connection<T> {

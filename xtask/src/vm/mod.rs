@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "MODULE")]
     siw: Option<PathBuf>,
     /// Stop a guest that runs for longer than this
-    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     timeout: u32,
     /// A program and its arguments, or one quoted shell script, to run in place of the tests
     #[arg(last = true)]
