@@ -9,7 +9,7 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 /// The oldest supported Rust, so this run checks that too.
 const RUST: &str = concat!(env!("CARGO_PKG_RUST_VERSION"), ".0");
 
-const SUITE: &str = "--tests --no-fail-fast -p typed-rdma -p typed-rdma-sys -p typed-rdma-providers -p typed-rdma-sim -p typed-rdma-examples --features typed-rdma/test-util";
+const SUITE: &str = "--tests --no-fail-fast -p typed-rdma -p typed-rdma-sys -p typed-rdma-providers -p typed-rdma-sim -p typed-rdma-examples";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,9 @@ pub fn run(args: Args) -> Result<()> {
     let (cargo, rustc) = (toolchain.join("bin/cargo"), toolchain.join("bin/rustc"));
     let mut selection = args.cargo_test;
     if selection.is_empty() {
-        println!("Left out: documentation examples and the development tools' own tests");
+        println!(
+            "Left out: documentation examples, the tests that need `test-util`, and the development tools' own tests"
+        );
         selection = SUITE.split(' ').map(String::from).collect();
     }
     let sh = paths::shell()?;

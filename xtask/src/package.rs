@@ -25,7 +25,10 @@ pub fn run() -> Result<()> {
         "sim",
         "serde",
         "tokio",
-        "libibverbs,sim,serde,tokio",
+        "bytes",
+        "test-util",
+        "tracing",
+        "bytes,libibverbs,serde,sim,test-util,tokio,tracing",
     ] {
         cmd!(
             sh,
