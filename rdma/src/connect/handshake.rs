@@ -70,7 +70,14 @@ pub(crate) enum Step {
     /// Call [`Handshake::join`] where it may block, then advance again.
     Join,
     /// The queue pair is connected. The terms are the peer's, if both ends sent theirs.
-    Done(Peer, Option<Terms>),
+    Done(
+        Peer,
+        #[cfg_attr(
+            not(feature = "tokio"),
+            allow(dead_code, reason = "only a runtime's shell uses it")
+        )]
+        Option<Terms>,
+    ),
 }
 
 impl Handshake {
@@ -95,6 +102,10 @@ impl Handshake {
         }
     }
 
+    #[cfg_attr(
+        not(feature = "tokio"),
+        allow(dead_code, reason = "only a runtime's shell uses it")
+    )]
     pub fn is_server(&self) -> bool {
         self.is_server
     }
@@ -125,6 +136,10 @@ impl Handshake {
     }
 
     /// The client's, at a server.
+    #[cfg_attr(
+        not(feature = "tokio"),
+        allow(dead_code, reason = "only a runtime's shell uses it")
+    )]
     pub fn terms(&self) -> Option<Terms> {
         self.peer.terms
     }

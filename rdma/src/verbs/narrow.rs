@@ -167,6 +167,10 @@ impl<T: Connected, R: Receives> AnyQueuePair<T, R> {
 /// An RC or UC queue pair in RTS, with either kind of receive queue.
 pub(crate) struct ConnectedPair(AnyQueuePair<Rc, OwnRq>);
 
+#[cfg_attr(
+    not(feature = "tokio"),
+    allow(dead_code, reason = "only a runtime's shell uses it")
+)]
 impl ConnectedPair {
     pub fn new<T: Connected, R: Receives>(qp: AnyQueuePair<T, R>) -> Self {
         Self(AnyQueuePair::of(qp.core))
