@@ -2,7 +2,15 @@
 
 mod support;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use support::{eventually, listening, pair, run, servers, start};
+
+/// The emulated machine is too slow for two of the large tests at once.
+fn alone() -> MutexGuard<'static, ()> {
+    static MACHINE: Mutex<()> = Mutex::new(());
+    MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 #[test]
 fn hello_greets() {
@@ -11,6 +19,7 @@ fn hello_greets() {
 
 #[test]
 fn kv_store_serves_a_hundred_connections() {
+    let _alone = alone();
     run("@kv_store --loopback -d rxe0 -c 100 -n 10 --timeout 120").stored(100);
 }
 
@@ -92,10 +101,12 @@ fn kv_store_runs_over_rdma_cm() {
 
 #[test]
 fn kv_store_serves_around_stopped_clients() {
+    let _alone = alone();
     servers::kv_store_serves_around_stopped_clients("-d rxe0 --timeout 120");
 }
 
 #[test]
 fn rdma_tunnel_carries_a_hundred_streams_for_an_ordinary_user() {
+    let _alone = alone();
     servers::tunnel_carries_a_hundred_streams("--rdma-cm", &own_address(), 20_000);
 }
