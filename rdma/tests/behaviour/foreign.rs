@@ -279,6 +279,11 @@ tests!(
     }
 
     fn a_range_that_cannot_be_registered_is_refused_with_the_cause(a: Host, _b: Host) {
+        if cfg!(qemu_user) {
+            return Err(
+                "qemu-user ignores the advice by which the software NIC pins pages".to_owned(),
+            );
+        }
         let (_file, pages) = shared_memory(&[0; HALF]);
         let refusal = register(&a.pd.memory().secret(), &pages, ReadOnly).unwrap_err();
         assert_says(refusal, &["leave out `secret`"]);
